@@ -1,6 +1,6 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build demo test bench lint ebpf test-install test-gpu pack-gpu
+.PHONY: build demo test bench accuracy lint ebpf test-install test-gpu pack-gpu
 .NOTPARALLEL:
 
 build:
@@ -16,6 +16,10 @@ test:
 # ONLY=name runs just one part: pipeline, probe, jobs, idle, switch, scale or lifecycle.
 bench:
 	@scripts/bench.sh $(ONLY)
+
+# OPTIONS="--help" lists what can be chosen.
+accuracy:
+	@scripts/accuracy.sh $(OPTIONS)
 
 lint:
 	@scripts/lint.sh

@@ -4,17 +4,20 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use gpuwhy_model::Labels;
+
 use crate::error::clipped;
 use crate::graph::{Graph, Role};
 use crate::read::{self, Environment, Table};
 use crate::value::ConfigPath;
-use crate::{Error, Sink, SinkSettings, Source, Transform, load};
+use crate::{Error, Sink, SinkSettings, Source, Transform, labels, load};
 
 /// A pipeline that has passed every check.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// The directory for state that outlives the daemon.
     pub data_dir: PathBuf,
+    pub labels: Labels,
     pub sources: Vec<Source>,
     /// Each comes after the transforms that feed it.
     pub transforms: Vec<Transform>,
@@ -22,8 +25,14 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn load(file: &Path) -> Result<Self, Error> {
-        Self::parse(&load::text(file)?, file)
+    /// From a file, or from the `.toml` files of a directory.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let files = load::files(path)?;
+        let parts: Vec<_> = files
+            .iter()
+            .map(|(file, text)| (&**file, &**text))
+            .collect();
+        read::document(&parts, path, &|name| std::env::var_os(name), Self::read)
     }
 
     /// `file` only names the text in errors.
@@ -40,12 +49,13 @@ impl Config {
         if text.len() > load::MAX_BYTES {
             return Err(Error::TooLarge { file: file.into() });
         }
-        read::document(text, file, environment, Self::read)
+        read::document(&[(file, text)], file, environment, Self::read)
     }
 
     /// Leaves out what it reported, and carries on to find more.
     fn read(mut root: Table<'_>) -> Self {
         let data_dir = root.optional("data_dir");
+        let labels = labels::read(&mut root);
         let mut graph = Graph::default();
         let sources = components(&mut root, Role::Source, &mut graph, Source::read);
         let transforms = components(&mut root, Role::Transform, &mut graph, Transform::read);
@@ -61,6 +71,7 @@ impl Config {
         transforms.sort_by_key(|transform| rank.get(transform.name.as_str()).copied());
         Self {
             data_dir: data_dir.map_or_else(|| "/var/lib/gpuwhy".into(), |ConfigPath(path)| path),
+            labels,
             sources: values(sources),
             transforms,
             sinks: values(sinks),

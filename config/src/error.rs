@@ -12,10 +12,10 @@ pub enum Error {
     #[error("{}: cannot read the config: {reason}", shown_path(file))]
     Unreadable { file: PathBuf, reason: io::Error },
     #[error(
-        "{}: this is a directory; name the config file in it",
+        "{}: this directory has no config; put files whose names end in .toml in it",
         shown_path(file)
     )]
-    Directory { file: PathBuf },
+    EmptyDirectory { file: PathBuf },
     #[error(
         "{}: a config may be 1 MiB at most; is this the right file?",
         shown_path(file)
@@ -34,6 +34,7 @@ pub enum Error {
 /// One thing to correct. Its text is safe for a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mistake {
+    pub file: PathBuf,
     pub line: usize,
     /// The dotted key. Empty if the mistake is not under one.
     pub key: String,
@@ -42,16 +43,17 @@ pub struct Mistake {
 
 impl fmt::Display for Mistake {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}: ", shown_path(&self.file), self.line)?;
         match self.key.as_str() {
-            "" => write!(out, "{}: {}", self.line, self.problem),
-            key => write!(out, "{}: {key}: {}", self.line, self.problem),
+            "" => write!(out, "{}", self.problem),
+            key => write!(out, "{key}: {}", self.problem),
         }
     }
 }
 
 fn list(file: &Path, mistakes: &[Mistake], more: bool) -> String {
     let file = shown_path(file);
-    let mut lines: Vec<_> = mistakes.iter().map(|one| format!("{file}:{one}")).collect();
+    let mut lines: Vec<_> = mistakes.iter().map(Mistake::to_string).collect();
     if more {
         lines.push(format!("{file}: there are more mistakes than these"));
     }

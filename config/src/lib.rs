@@ -6,10 +6,12 @@
 mod config;
 mod error;
 mod graph;
+mod labels;
 mod load;
 mod read;
 #[cfg(test)]
 mod samples;
+mod selection;
 mod sink;
 mod source;
 mod suggest;
@@ -18,6 +20,7 @@ mod value;
 
 pub use config::Config;
 pub use error::{Error, Mistake};
+pub use selection::Processes;
 pub use sink::{
     Backoff, Batching, Buffer, Color, Console, Delivery, File, Format, Medium, Pprof, Rotate, Sink,
     SinkSettings, Tls, WhenFull, kafka, otlp, prometheus, webhook,

@@ -46,9 +46,10 @@ pub(crate) fn settings<T: DeserializeOwned>(
     variables: &[(&str, &str)],
 ) -> Result<T, String> {
     let text = format!("[it]\n{keys}");
+    let file = Path::new("a.toml");
     read::document(
-        &text,
-        Path::new("a.toml"),
+        &[(file, &text)],
+        file,
         &|name| lookup(variables, name),
         |mut root| root.required("it"),
     )

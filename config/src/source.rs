@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::Processes;
 use crate::read::Table;
 use crate::value::{self, Budget};
 
@@ -68,6 +69,10 @@ pub struct Cuda {
     pub attach: Attach,
     /// Whether a function whose ways out cannot all be found may be timed with a uretprobe.
     pub uretprobes: bool,
+    /// Only these processes are traced.
+    pub include: Option<Processes>,
+    /// These are not.
+    pub exclude: Option<Processes>,
 }
 
 impl Default for Cuda {
@@ -78,6 +83,8 @@ impl Default for Cuda {
             slow_call: Duration::from_millis(10),
             attach: Attach::default(),
             uretprobes: true,
+            include: None,
+            exclude: None,
         }
     }
 }
@@ -103,6 +110,10 @@ pub struct Scheduler {
     pub interval: Duration,
     /// Whether to count page allocations. That needs a hook on every page allocation of the host.
     pub page_allocations: bool,
+    /// Only these processes are traced.
+    pub include: Option<Processes>,
+    /// These are not.
+    pub exclude: Option<Processes>,
 }
 
 impl Default for Scheduler {
@@ -110,6 +121,8 @@ impl Default for Scheduler {
         Self {
             interval: Duration::from_secs(1),
             page_allocations: false,
+            include: None,
+            exclude: None,
         }
     }
 }
@@ -144,6 +157,10 @@ pub struct Nvml {
     /// Once no GPU has been in use for this long, NVML is closed, and read only this often.
     #[serde(deserialize_with = "value::at_least_ms::<100, _>")]
     pub release_after: Duration,
+    /// Only these processes are reported.
+    pub include: Option<Processes>,
+    /// These are not.
+    pub exclude: Option<Processes>,
 }
 
 impl Default for Nvml {
@@ -152,6 +169,8 @@ impl Default for Nvml {
             interval: Duration::from_secs(1),
             library: None,
             release_after: Duration::from_secs(60),
+            include: None,
+            exclude: None,
         }
     }
 }
@@ -193,6 +212,8 @@ mod tests {
                 slow_call: Duration::from_micros(50),
                 attach: Attach::Single,
                 uretprobes: false,
+                include: None,
+                exclude: None,
             })
         );
     }

@@ -114,6 +114,14 @@ pub struct Beat {
     pub launches: u32,
 }
 
+/// As much of a launch as names its kernel.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Launch {
+    pub cookie: Cookie,
+    pub arguments: [u64; 2],
+}
+
 /// A rate limit on one sort of event from one thread.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -176,6 +184,13 @@ pub struct Caller {
     pub launches_at_last_wait: u64,
     /// Wait number `n`, from zero, is at `n % BEATS`.
     pub beats: [Beat; Caller::BEATS],
+    /// The time from the end of a wait to the next launch or wait, in which the device has had nothing to do,
+    /// and how many of those there were. Only those count in which no launch can have gone unseen.
+    pub idle_ns: u64,
+    pub idle_spells: u64,
+    /// The latest launches in the driver: number `n` is at `n % LAUNCHES`.
+    pub latest_launches: [Launch; Caller::LAUNCHES],
+    pub driver_launches: u64,
     pub failed_quota: Quota,
     pub slow_quota: Quota,
     pub other_quota: Quota,
@@ -188,10 +203,13 @@ pub struct Caller {
     pub lost_events: u64,
     /// When the timer last took its stack.
     pub sampled_at: u64,
+    /// When its stack was last taken in a loop of queries.
+    pub loop_seen_at: u64,
 }
 
 impl Caller {
     pub const BEATS: usize = 32;
+    pub const LAUNCHES: usize = 4;
 }
 
 /// The key in `HISTOGRAMS` and `PROBED_SINCE`.

@@ -23,6 +23,10 @@ pub struct Layout {
     /// The byte that holds the bit `in_iowait`, and that bit's mask.
     pub task_iowait: u32,
     pub task_iowait_mask: u32,
+    /// The same for `in_memstall`. The mask is zero in a kernel without pressure stall information.
+    pub task_memstall: u32,
+    pub task_memstall_mask: u32,
+    pub task_cpus_allowed: u32,
     /// Absent before Linux 6.18, where a quota stops the whole run queue instead of each task.
     pub task_throttled: u32,
     /// Absent without CPU quotas in the kernel, like `cfs_rq_throttle_count`.
@@ -35,6 +39,7 @@ pub struct Layout {
     pub inode_mode: u32,
     pub regs_syscall: u32,
     pub regs_first_argument: u32,
+    pub regs_second_argument: u32,
     pub regs_instruction_pointer: u32,
     pub regs_stack_pointer: u32,
     pub regs_frame_pointer: u32,

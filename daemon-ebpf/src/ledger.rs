@@ -62,6 +62,14 @@ impl Work {
     pub const COUNT: usize = 6;
 }
 
+/// A place on a thread's stack, which tells a wait for the device while its function has no probes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitSite {
+    pub stack_pointer: u64,
+    pub function: u64,
+}
+
 /// The value in `THREADS`, which is keyed by tid. Every figure is a running total.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -81,6 +89,23 @@ pub struct Thread {
     pub minor_faults: u64,
     pub major_faults: u64,
     pub pages_allocated: u64,
+    /// The latest modes before `mode`, each in the low byte of the time at which it began.
+    pub stints: [u64; Thread::STINTS],
+    pub stint_count: u64,
+    /// When its wait began. One on a futex goes on through timeouts, as that for Python's GIL does.
+    pub wait_began: u64,
+    /// Its time on a CPU so far, if a timeout ended its last wait on a futex. Otherwise zero.
+    pub timed_out_at: u64,
+    /// When a query last told it that the device is busy, until it next sleeps.
+    pub polled_at: u64,
+    /// Where it has slept while it waited for the device, by a hash of the place.
+    pub wait_sites: [WaitSite; Thread::WAIT_SITES],
+    /// Of the query at `polled_at`.
+    pub poll_function: u32,
+    /// While it waits for a pthread mutex, who has that, by the tids of its own pid namespace.
+    pub lock_owner: u32,
+    /// How many CPUs its affinity allows.
+    pub cpus_allowed: u64,
     /// As they were when it last went to sleep, if stacks are taken.
     pub registers: Registers,
     pub comm: Comm,
@@ -105,6 +130,8 @@ fn index(value: u32) -> usize {
 impl Thread {
     /// A wait that goes on for this long after the thread gets a CPU was not over in the meantime.
     const STILL_WAITING_NS: u64 = 100_000;
+    const STINTS: usize = 16;
+    pub const WAIT_SITES: usize = 4;
 
     /// Ends the current mode at `now`.
     #[inline(always)]
@@ -114,8 +141,29 @@ impl Thread {
         if let Some(total) = self.mode_ns.get_mut(index(self.mode.0)) {
             *total += elapsed;
         }
+        self.stints[self.stint_count as usize % Self::STINTS] =
+            self.since & !0xff | u64::from(self.mode.0);
+        self.stint_count += 1;
         self.since += elapsed;
         self.mode = mode;
+    }
+
+    /// Adds its modes from `from` to `to`, which is now, into `totals`, as far back as `stints` reaches.
+    #[inline(always)]
+    pub fn recall(&self, from: u64, to: u64, totals: &mut [u64; Mode::COUNT]) {
+        let (mut began, mut mode, mut end) = (self.since, self.mode.0, to);
+        for age in 1..=Self::STINTS {
+            let start = began.max(from).min(end);
+            if let Some(total) = totals.get_mut(index(mode)) {
+                *total += end - start;
+            }
+            end = start;
+            let stint = self.stints[(self.stint_count as usize).wrapping_sub(age) % Self::STINTS];
+            if end <= from || stint == 0 {
+                break;
+            }
+            (began, mode) = (stint & !0xff, (stint & 0xff) as u32);
+        }
     }
 
     /// Ends the current work when the thread's time on a CPU reads `on_cpu_ns`.
@@ -162,7 +210,16 @@ pub struct Relation(u32);
 
 impl Relation {
     pub const HELD_CPU: Self = Self(0);
-    pub const WOKE: Self = Self(1);
+
+    /// It ended a sleep of this sort.
+    pub const fn woke_from(mode: Mode) -> Self {
+        Self(mode.0)
+    }
+
+    /// The inverse of [`Self::woke_from`].
+    pub const fn sleep(self) -> Mode {
+        Mode(self.0)
+    }
 }
 
 /// The key in `PEERS`, which the daemon empties at every tick.
@@ -178,6 +235,8 @@ pub struct PeerKey {
 #[repr(C)]
 pub struct PeerTime {
     pub ns: u64,
+    /// For a waker that has a ledger: its own modes during those waits.
+    pub mode_ns: [u64; Mode::COUNT],
     pub comm: Comm,
     pub pid: u32,
     pub cpu: u32,
@@ -199,6 +258,26 @@ mod tests {
         thread.enter(Mode::ON_CPU, 160);
         assert!(thread.is_whole());
         assert_eq!(thread.mode_ns[..4], [50, 10, 0, 0]);
+    }
+
+    #[test]
+    fn a_waker_recalls_only_what_it_did_during_the_wait() {
+        let mut thread = Thread::zeroed();
+        for (mode, at) in [
+            (Mode::SLEEP, 0x100),
+            (Mode::ON_CPU, 0x900),
+            (Mode::DISK, 0xb00),
+            (Mode::ON_CPU, 0xe00),
+        ] {
+            thread.enter(mode, at);
+        }
+        let mut totals = [0; Mode::COUNT];
+        thread.recall(0xa00, 0xf00, &mut totals);
+        let of = |mode: Mode| totals[mode.0 as usize];
+        assert_eq!(
+            [Mode::ON_CPU, Mode::DISK, Mode::SLEEP].map(of),
+            [0x200, 0x300, 0]
+        );
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub struct Registers {
     pub thread: u64,
 }
 
-/// An entry of the `SAMPLES` ring: a thread that has called CUDA.
+/// An entry of the `SAMPLES` ring: a thread that has called CUDA, or whose stack is wanted.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sample {
@@ -25,9 +25,16 @@ pub struct Sample {
     pub tid: u32,
     pub at: u64,
     pub work: Work,
-    /// Whether the `STACKS` ring has its whole stack (1) or not (0).
-    pub has_stack: u32,
+    /// Unless it is [`Sample::PLAIN`], the `STACKS` ring has its whole stack.
+    pub sort: u32,
     pub registers: Registers,
     /// From the stack pointer up, and enough to get out of libc. Zeros if it could not be read.
     pub stack: [u64; 64],
+}
+
+impl Sample {
+    pub const PLAIN: u32 = 0;
+    pub const WITH_STACK: u32 = 1;
+    /// Not from the timer: it has just been told again that the device is busy.
+    pub const IN_QUERY_LOOP: u32 = 2;
 }

@@ -3,6 +3,7 @@
 mod capture;
 mod commands;
 mod discovery;
+mod identity;
 mod kernel;
 mod logging;
 mod meters;
@@ -40,7 +41,7 @@ struct Cli {
 enum Command {
     /// Trace this host's CUDA jobs (needs root)
     Run {
-        /// Without one: every source, and chains on the console
+        /// A file, or a directory of .toml files. Without one: every source, and chains on the console
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
         /// Stop after this long, such as 30s or 1m30s
@@ -50,7 +51,7 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         record: Option<PathBuf>,
     },
-    /// Check a config, without privileges or network
+    /// Check a config file or directory, without privileges or network
     Validate { file: PathBuf },
     /// Run a capture through the transforms and sinks, without privileges
     Replay {

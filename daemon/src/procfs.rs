@@ -28,6 +28,27 @@ pub(crate) fn tids(pid: Pid) -> impl Iterator<Item = Tid> {
     numbered_entries(format!("/proc/{pid}/task")).map(Tid)
 }
 
+/// The thread that the process itself knows by this number, which differs in a pid namespace.
+pub(crate) fn thread_known_as(pid: Pid, inner: u32) -> Option<Tid> {
+    const MOST_LOOKS: usize = 256;
+    let known_as = |tid: Tid| {
+        let status = std::fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let numbers = status
+            .lines()
+            .find_map(|line| line.strip_prefix("NSpid:"))?;
+        numbers.split_whitespace().last()?.parse().ok()
+    };
+    let is_nested = known_as(Tid(pid.0)) != Some(pid.0);
+    let others = is_nested
+        .then(|| tids(pid).take(MOST_LOOKS))
+        .into_iter()
+        .flatten();
+    std::iter::once(Tid(inner))
+        .chain(others)
+        .find(|&tid| known_as(tid) == Some(inner))
+}
+
 /// The children of every process. Not every kernel has the `children` files, so this reads them all.
 pub(crate) fn children() -> HashMap<Pid, Vec<Pid>> {
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
@@ -83,6 +104,7 @@ pub(crate) struct Stat {
     pub is_kernel_thread: bool,
     /// Whether it has been forked and has made no exec since.
     pub is_bare_fork: bool,
+    pub is_exiting: bool,
     pub minor_faults: u64,
     pub major_faults: u64,
     pub threads: u64,
@@ -114,11 +136,12 @@ impl Stat {
             pid,
             comm: Comm::from_bytes(&self.comm),
             start_ticks: self.start_ticks,
-            job: None,
+            identity: Default::default(),
         }
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
+        const PF_EXITING: u64 = 0x4;
         const PF_FORKNOEXEC: u64 = 0x40;
         const PF_KTHREAD: u64 = 0x0020_0000;
         let open = bytes.iter().position(|&byte| byte == b'(')?;
@@ -135,6 +158,7 @@ impl Stat {
             parent: Pid(field(4)? as u32),
             is_kernel_thread: field(9)? & PF_KTHREAD != 0,
             is_bare_fork: field(9)? & PF_FORKNOEXEC != 0,
+            is_exiting: field(9)? & PF_EXITING != 0,
             minor_faults: field(10)?,
             major_faults: field(12)?,
             threads: field(20)?,

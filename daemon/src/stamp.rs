@@ -1,10 +1,10 @@
-//! Gives a source's events their id, host and times.
+//! Gives a source's events their id, host, labels and times.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuwhy_model::{Body, Event, Id, Mono, Timestamp};
+use gpuwhy_model::{Body, Event, Id, Labels, Mono, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The clock that the kernel programs read.
@@ -18,8 +18,13 @@ pub(crate) fn boot_ticks() -> u64 {
     time.as_nanos() as u64 / crate::procfs::NANOS_PER_TICK
 }
 
+pub(crate) fn host() -> Arc<str> {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
 pub(crate) struct Stamper {
     host: Arc<str>,
+    labels: Labels,
     /// Starts at a random number, so that no two runs or hosts meet.
     next_id: u128,
     /// One moment on both clocks.
@@ -27,10 +32,11 @@ pub(crate) struct Stamper {
 }
 
 impl Stamper {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(labels: Labels) -> Self {
         let random = RandomState::new();
         Self {
-            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            host: host(),
+            labels,
             next_id: u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1)),
             anchor: (now(), Timestamp::now()),
         }
@@ -55,6 +61,7 @@ impl Stamper {
             at,
             time: time.unwrap_or(wall),
             host: self.host.clone(),
+            labels: self.labels.clone(),
             body,
         }
     }

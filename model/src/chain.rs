@@ -24,8 +24,17 @@ pub struct Chain {
     pub cause: Cause,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub culprit: Option<Culprit>,
+    /// What else covers a tenth of `lost_ms` or more, most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_causes: Vec<Share>,
+    /// Where the time is lost in spikes that repeat, how far apart those are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period_ms: Option<u64>,
     /// From the thread that feeds the GPU to the cause.
     pub links: Vec<Link>,
+    /// In a hang, what each thread of the process and of its descendants is doing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<Link>,
     pub summary: String,
     pub advice: String,
 }
@@ -50,18 +59,42 @@ pub enum Severity {
 pub enum Symptom {
     Slowdown,
     Stall,
+    Hang,
+    Starved,
     GpuOom,
+    HostOom,
     Leak,
+    Crash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     CpuContention,
+    CpuQuota,
+    HostCode,
+    LockContention,
+    InputStarvation,
+    DiskIo,
+    NetworkWait,
+    Sleep,
+    MemoryPressure,
+    Compilation,
+    HiddenSync,
     AllocatorChurn,
     GpuMemory,
+    GpuThrottle,
     Device,
     Unknown,
+}
+
+/// A cause's part in the lost time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub cause: Cause,
+    pub explained_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub culprit: Option<Culprit>,
 }
 
 /// Another process, or with `tid` a thread of the job's own.
@@ -109,6 +142,15 @@ impl Link {
                 size_text(bytes_per_second),
                 size_text(bytes)
             ),
+            LinkState::Dead {
+                signal: Some(signal),
+                ..
+            } => format!("{state} of {}", text::signal(signal)),
+            LinkState::Dead {
+                exit_code: Some(code),
+                ..
+            } => format!("{state}, with exit code {code}"),
+            LinkState::Dead { .. } => state.to_string(),
             LinkState::Churning { blocks } => format!("{state} through {blocks} blocks"),
             _ => format!(
                 "{state} for {}",
@@ -128,6 +170,13 @@ pub enum LinkState {
     Throttled,
     Blocked,
     Reclaim,
+    /// The process has ended.
+    Dead {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signal: Option<u8>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        exit_code: Option<u8>,
+    },
     /// An allocation failed. The device's figures are those of that moment, where NVML gives them.
     Refused {
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -164,6 +213,7 @@ impl fmt::Display for LinkState {
             Self::Throttled => "throttled",
             Self::Blocked => "blocked",
             Self::Reclaim => "reclaim",
+            Self::Dead { .. } => "dead",
             Self::Refused { .. } => "refused",
             Self::Holding { .. } => "holding",
             Self::Growing { .. } => "growing",

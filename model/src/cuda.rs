@@ -153,6 +153,8 @@ pub enum CallReason {
     /// A graph's capture, instantiation or launch.
     Graph,
     Slow,
+    /// A module's load.
+    Module,
 }
 
 /// The arguments and outputs that a function has, of those that are read.
@@ -262,6 +264,12 @@ pub struct Caller {
     pub beats: Vec<Beat>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_flight: Option<CallInFlight>,
+    /// The time from the ends of its waits to the launches after them, and for how many waits that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_ns: Option<(u64, u64)>,
+    /// Once, when it has not launched for a while: what it launched last, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_kernels: Vec<Arc<str>>,
 }
 
 /// How many calls returned in the tick, and when the last one did.

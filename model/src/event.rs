@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Chain, CudaActivity, CudaCall, CudaCalls, Gpu, GpuMemory, GpuProcess, Host, Id, Internal,
-    Ledger, Mono, Peer, Process, ProcessEvent, Profile, ThreadRecord, ThreadStack, ThreadTime,
-    Timestamp,
+    Labels, Ledger, Mono, Peer, Process, ProcessEvent, Profile, ThreadRecord, ThreadStack,
+    ThreadTime, Timestamp,
 };
 
 /// The `schema` of every record.
@@ -21,6 +21,8 @@ pub struct Event {
     /// The same moment on the wall clock.
     pub time: Timestamp,
     pub host: Arc<str>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
     pub body: Body,
 }
 
@@ -143,6 +145,7 @@ impl Event {
             id: self.id,
             time: self.time,
             host: &self.host,
+            labels: &self.labels,
             body: &self.body,
         }
     }
@@ -156,6 +159,8 @@ pub struct Record<'a> {
     #[serde(serialize_with = "rfc3339_micros")]
     time: Timestamp,
     host: &'a str,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    labels: &'a Labels,
     #[serde(flatten)]
     body: &'a Body,
 }
@@ -190,12 +195,13 @@ mod tests {
             at: Mono(5),
             time: Timestamp::from_millisecond(1_767_268_803_120).unwrap(),
             host: "gpu-17".into(),
+            labels: Default::default(),
             body: Body::ProcessEvent(ProcessEvent {
                 process: Process {
                     pid: Pid(7),
                     comm: "python3".into(),
                     start_ticks: 99,
-                    job: None,
+                    identity: Default::default(),
                 },
                 change: Change::Exit {
                     exit_code: None,

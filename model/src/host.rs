@@ -22,6 +22,7 @@ pub struct Host {
     pub swap: Option<Swap>,
     pub paging: Option<Paging>,
     pub pressure: Option<Pressure>,
+    pub tcp: Option<Tcp>,
     /// The cgroups of the CUDA processes, and the daemon's own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cgroups: Vec<Cgroup>,
@@ -72,9 +73,18 @@ pub struct Paging {
     pub pages_allocated: Option<u64>,
     pub pages_swapped_in: Option<u64>,
     pub pages_swapped_out: Option<u64>,
+    /// Pages that were read in again after being reclaimed.
+    pub refaults: Option<u64>,
     pub reclaim_stalls: Option<u64>,
     pub compaction_stalls: Option<u64>,
     pub oom_kills: Option<u64>,
+}
+
+/// Totals since boot, in the daemon's network namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tcp {
+    pub segments_sent: u64,
+    pub segments_retransmitted: u64,
 }
 
 /// The kernel's pressure stall information.

@@ -9,6 +9,7 @@ mod event;
 mod gpu;
 mod host;
 mod id;
+mod identity;
 mod internal;
 mod memory;
 mod meter;
@@ -18,19 +19,20 @@ pub mod text;
 mod thread;
 mod time;
 
-pub use chain::{Cause, Chain, Culprit, IncidentState, Link, LinkState, Severity, Symptom};
+pub use chain::{Cause, Chain, Culprit, IncidentState, Link, LinkState, Severity, Share, Symptom};
 pub use cuda::{
     Api, Arguments, Beat, Bucket, CallClass, CallInFlight, CallReason, Caller, CudaActivity,
     CudaCall, CudaCalls, Handle, Histogram, Place, Sampling, Tally,
 };
 pub use event::{Batch, Body, Event, Kind, Record, SCHEMA};
 pub use gpu::*;
-pub use host::{Cgroup, Cpu, Host, Load, Memory, Paging, Pressure, Stall, Swap};
+pub use host::{Cgroup, Cpu, Host, Load, Memory, Paging, Pressure, Stall, Swap, Tcp};
 pub use id::Id;
+pub use identity::{Identity, Labels};
 pub use internal::{Component, Internal, Loss, Lost};
 pub use memory::*;
 pub use meter::{Level, Meter};
 pub use process::{Change, Comm, Pid, Process, ProcessEvent, ProcessKey, Tid};
 pub use stack::{Frame, Names, Promise, Stack, ThreadStack};
-pub use thread::{Ledger, Peer, State, StateTimes, ThreadRecord, ThreadTime};
+pub use thread::{Ledger, Peer, Sleep, State, StateTimes, ThreadRecord, ThreadTime};
 pub use time::{Mono, Timestamp};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{Identity, text};
 
 /// A process id in the host's pid namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,9 +63,8 @@ pub struct Process {
     pub comm: Comm,
     /// When it started, in hundredths of a second after boot, as in `/proc/PID/stat`.
     pub start_ticks: u64,
-    /// The job that it is part of, where a source knows it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub job: Option<Arc<str>>,
+    #[serde(flatten)]
+    pub identity: Arc<Identity>,
 }
 
 /// Tells a process from a later one that reuses its pid.

@@ -128,6 +128,9 @@ pub struct ThreadStack {
     /// How long it had been waiting. Zero for a sample.
     #[serde(rename = "waited_ns", with = "nanos")]
     pub waited: Duration,
+    /// It was in one of a loop of queries that wait for the device.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_query_loop: bool,
     #[serde(default, skip_serializing_if = "Stack::is_empty")]
     pub stack: Stack,
 }

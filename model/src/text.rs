@@ -47,6 +47,19 @@ pub fn duration(duration: Duration) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// As in `SIGBUS`.
+pub fn signal(number: u8) -> String {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM",
+    ];
+    match NAMES.get(usize::from(number).wrapping_sub(1)) {
+        Some(name) => format!("SIG{name}"),
+        None if number == 31 => "SIGSYS".to_owned(),
+        None => format!("signal {number}"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::time::nanos;
-use crate::{Comm, LinkState, Pid, Process, Tid};
+use crate::{Comm, LinkState, Mono, Pid, Process, Tid};
 
 /// What a thread is doing. At any moment it is in exactly one state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub enum State {
     /// Held back by its cgroup's CPU quota.
     Throttled,
     BlockedFutex,
-    /// In `poll`, `select` or `epoll`.
+    /// In `poll`, `select` or `epoll`, unless for one socket or for nothing.
     BlockedPoll,
     BlockedSocket,
     BlockedPipe,
@@ -37,7 +37,7 @@ pub enum State {
     /// Stopped by a signal or a debugger.
     Stopped,
     BlockedOther,
-    /// In direct reclaim, for the host or for its cgroup.
+    /// In direct reclaim, for the host or for its cgroup, or waiting for pages that were reclaimed.
     Reclaim,
     Compaction,
 }
@@ -81,6 +81,14 @@ impl StateTimes {
 
     pub fn total(&self) -> Duration {
         self.0.iter().map(|&ns| Duration::from_nanos(ns)).sum()
+    }
+}
+
+impl AddAssign<&Self> for StateTimes {
+    fn add_assign(&mut self, more: &Self) {
+        for (total, ns) in self.0.iter_mut().zip(more.0) {
+            *total = total.saturating_add(ns);
+        }
     }
 }
 
@@ -132,7 +140,14 @@ pub struct Peer {
     /// For the holder of a CPU, that CPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu: Option<u32>,
+    /// For a waker, the state that it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<State>,
     pub ns: u64,
+    /// For a waker, its own states during those waits, as far as they are known. All of its time on a CPU
+    /// is `running` here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub states_ns: Option<Box<StateTimes>>,
 }
 
 /// One thread's time in one interval.
@@ -158,6 +173,9 @@ pub struct ThreadTime {
     /// Absent unless the source counts page allocations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pages_allocated: Option<u64>,
+    /// How many CPUs its affinity allowed when it last left one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus_allowed: Option<u32>,
 }
 
 fn is_zero(value: &u64) -> bool {
@@ -179,23 +197,30 @@ impl ThreadTime {
             minor_faults: 0,
             major_faults: 0,
             pages_allocated: None,
+            cpus_allowed: None,
         }
     }
 }
 
 impl Peer {
+    /// Whether both are the same thread in the same part.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.tid, self.from) == (other.tid, other.from)
+    }
+
     /// Adds `more` into `peers`, and keeps the longest [`ThreadTime::MAX_PEERS`].
     pub fn merge(peers: &mut Vec<Self>, more: &[Self]) {
         if more.is_empty() {
             return;
         }
         for peer in more {
-            match peers.iter_mut().find(|known| known.tid == peer.tid) {
+            match peers.iter_mut().find(|known| known.is_like(peer)) {
                 Some(known) => {
-                    *known = Self {
-                        ns: known.ns.saturating_add(peer.ns),
-                        process_comm: peer.process_comm.clone().or(known.process_comm.take()),
-                        ..peer.clone()
+                    (known.pid, known.comm, known.cpu) = (peer.pid, peer.comm.clone(), peer.cpu);
+                    known.process_comm = peer.process_comm.clone().or(known.process_comm.take());
+                    known.ns = known.ns.saturating_add(peer.ns);
+                    if let Some(states) = &peer.states_ns {
+                        **known.states_ns.get_or_insert_default() += &**states;
                     }
                 }
                 None => peers.push(peer.clone()),
@@ -210,9 +235,8 @@ impl Peer {
 impl AddAssign<&Self> for ThreadTime {
     fn add_assign(&mut self, later: &Self) {
         self.comm = later.comm.clone();
-        for (total, ns) in self.states_ns.0.iter_mut().zip(later.states_ns.0) {
-            *total = total.saturating_add(ns);
-        }
+        self.states_ns += &later.states_ns;
+        self.cpus_allowed = later.cpus_allowed.or(self.cpus_allowed);
         self.runnable_device_busy_ns = self
             .runnable_device_busy_ns
             .saturating_add(later.runnable_device_busy_ns);
@@ -240,11 +264,26 @@ pub struct ThreadRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     pub process: Process,
-    /// Its parent, if that is watched too.
+    /// Left out for a process that is watched only as a waker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Pid>,
     #[serde(rename = "interval_ns", with = "nanos")]
     pub interval: Duration,
     /// Leaves out threads that slept throughout, unless they call CUDA or wait for a disk.
     pub threads: Vec<ThreadTime>,
+    /// Now and then: all of its threads that are blocked at the end of the tick.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asleep: Option<Vec<Sleep>>,
+}
+
+/// A wait that has not ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sleep {
+    pub tid: Tid,
+    pub comm: Comm,
+    pub state: State,
+    pub since: Mono,
+    /// The thread that has the mutex which it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Tid>,
 }

@@ -19,6 +19,7 @@ pub(crate) fn event(body: Body) -> Arc<Event> {
         at: Mono(5),
         time: time(),
         host: "gpu-17".into(),
+        labels: Default::default(),
         body,
     })
 }
@@ -28,7 +29,7 @@ pub(crate) fn process(comm: &str) -> Process {
         pid: Pid(4121),
         comm: comm.into(),
         start_ticks: 99,
-        job: None,
+        identity: Default::default(),
     }
 }
 
@@ -75,6 +76,9 @@ pub(crate) fn chain() -> Chain {
         lost_ms: 3100,
         explained_ms: 2900,
         cause: Cause::CpuContention,
+        other_causes: Vec::new(),
+        period_ms: None,
+        threads: Vec::new(),
         culprit: Some(Culprit {
             pid: Pid(977),
             tid: None,

@@ -243,6 +243,21 @@ fn a_kernel_that_hangs_is_noticed_while_launches_are_detached() {
 }
 
 #[test]
+fn a_wait_that_began_unprobed_is_the_devices_for_as_long_as_it_spins() {
+    let _alone = alone();
+    let daemon = Daemon::start(Setup::default());
+    let mut job = job(0, "--launches 1 --host-us 100 --kernel-us 10");
+    wait_for_sampling(&daemon, "cuStreamSynchronize", &job);
+    sleep_ms(8000);
+    job.ask("once kernel-ms 60000");
+    sleep_ms(10_000);
+    let run = daemon.stop();
+    let chain = *run.of("chain", job.pid()).last().unwrap();
+    assert_eq!(chain["cause"], "device", "{chain}");
+    assert!(chain["explained_ms"].as_u64().unwrap() > 8000, "{chain}");
+}
+
+#[test]
 fn a_minute_of_spinning_on_a_full_queue_is_time_in_cuda_and_raises_nothing() {
     let _alone = alone();
     let daemon = Daemon::start(Setup::default());

@@ -200,11 +200,11 @@ fn a_sleep_is_not_blamed_on_a_busy_bystander() {
     let chain = daemon.wait_for("chain", job.pid(), |_| true);
     assert_eq!(
         gists(&daemon.stop(), &job)[0],
-        json!(["open", "slowdown", "unknown"])
+        json!(["open", "slowdown", "sleep"])
     );
     assert_eq!(
-        (&chain["culprit"], &chain["links"][0]["detail"]),
-        (&Value::Null, &json!("in a sleep"))
+        (&chain["culprit"]["pid"], &chain["links"][0]["detail"]),
+        (&json!(job.pid()), &json!("in a sleep"))
     );
 }
 
@@ -219,9 +219,10 @@ fn a_cpu_quota_is_not_blamed_on_whoever_runs_in_the_meantime() {
     daemon.stop();
     assert_eq!(
         (&chain["cause"], link_states(&chain)),
-        (&json!("unknown"), vec![&json!("throttled")]),
+        (&json!("cpu_quota"), vec![&json!("throttled")]),
         "{chain}"
     );
+    assert_eq!(chain["culprit"]["pid"], job.pid());
 }
 
 #[test]

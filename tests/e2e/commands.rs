@@ -82,6 +82,31 @@ fn a_config_mistake_exits_2_with_its_place_and_a_suggestion() {
 }
 
 #[test]
+fn a_directory_is_a_config_and_an_unknown_user_in_it_is_named() {
+    let _alone = alone();
+    let nobody = Nobody::new();
+    let more = nobody.0.path().join("more.toml");
+    fs::write(&more, "[labels]\nrack = 'r12'").unwrap();
+    let run = || nobody.run(HOST_ONLY, "run --config . --duration 300ms");
+    assert_eq!(run().0, 0);
+    assert_eq!(
+        records(&nobody.0.path().join("out.jsonl"))[0]["labels"]["rack"],
+        "r12"
+    );
+
+    fs::write(
+        &more,
+        "[sources.gpu]\ntype = 'nvml'\nexclude.user = 'no-such-user'",
+    )
+    .unwrap();
+    let (status, _, log) = run();
+    assert!(
+        status == 1 && log.contains(r#"has no user "no-such-user""#),
+        "{log}"
+    );
+}
+
+#[test]
 fn without_privileges_tracing_fails_in_one_sentence_and_the_rest_works() {
     let _alone = alone();
     let nobody = Nobody::new();

@@ -4,12 +4,14 @@
 
 mod budget;
 mod calls;
+mod causes;
 mod chains;
 mod commands;
 mod discovery;
 mod full_disk;
 mod harmless;
 mod healthy;
+mod identity;
 mod ledger;
 mod memory;
 mod nvml;

@@ -13,7 +13,7 @@ from launches import Launches, Record
 from remote import Job, running_job
 from rig import CheckError, Rig, expect_clean_exit
 from tracing import ATTACH_S, tracing
-from verdicts import Verdict
+from verdicts import Truth, Verdict
 
 TRAINING = ("eager", "graph", "dataloader")
 MODES = ("untraced", "default", "budget off")
@@ -25,6 +25,18 @@ HEALTHY_S = 15
 BASELINE_S, HOG_S, RECOVERY_S = 6, 5, 4
 # Well over the second in which a retry may come.
 OOM_VERDICT_S = 3
+FAULT_S, HANG_AFTER_S = 5, 4
+
+# For each fault of faults.py, its workload and the right answer.
+FAULTS = {
+    "slow_function": ("eager", Truth("host_code", "tokenize_batch")),
+    "sleep": ("graph", Truth("sleep", "back_off")),
+    "gil": ("eager", Truth("lock_contention", "the GIL")),
+    "slow_loader": ("dataloader", Truth("input_starvation", "augment")),
+    "read_in_loop": ("elementwise", Truth("hidden_sync", "log_loss")),
+    "slower_kernels": ("eager", Truth("device")),
+    "endless_kernel": ("eager", Truth("device", "threads", symptoms=("hang",))),
+}
 
 
 def counts(rig: Rig, workload: str) -> Iterator[Verdict]:
@@ -95,6 +107,13 @@ def hog(rig: Rig) -> Iterator[Verdict]:
     yield verdicts.hog_named(records, job.pid, planted.pid, planted_at)
 
 
+def fault(rig: Rig, name: str) -> Iterator[Verdict]:
+    workload, truth = FAULTS[name]
+    with running_job(rig, workload) as job, tracing(rig, hang_after_s=HANG_AFTER_S) as records:
+        answer = job.ask(f"fault {name} {FAULT_S}")
+    yield verdicts.fault_named(name, truth, records, job.pid, answer)
+
+
 def oom(rig: Rig, allocator: str) -> Iterator[Verdict]:
     """The daemon stops before the job, so that its last totals have what the job still holds."""
     with ExitStack() as stack, tracing(rig, every_call=True) as records:
@@ -113,6 +132,7 @@ ALL: dict[str, Callable[[Rig], Iterator[Verdict]]] = {
     **{f"counts: {name}": partial(counts, workload=name) for name in ("elementwise", *TRAINING)},
     **{f"healthy: {name}": partial(healthy, workload=name) for name in TRAINING},
     "hog: eager": hog,
+    **{f"fault: {name}": partial(fault, name=name) for name in FAULTS},
     **{f"oom: {name}": partial(oom, allocator=name) for name in ("plain", "expandable")},
     "step time": step_time,
 }

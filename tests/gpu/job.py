@@ -3,6 +3,7 @@
 steps N      runs N steps
 seconds S    runs steps for S seconds
 profile N    runs N steps under torch.profiler, and gives its launch counts
+fault F S    runs steps for S seconds, and for S more with the fault F of faults.py
 """
 
 import argparse
@@ -17,6 +18,7 @@ from typing import Any
 
 import torch
 
+import faults
 import launches
 from workloads import BUILDERS, Step
 
@@ -49,6 +51,14 @@ def profile(step: Step, count: int) -> dict[str, Any]:
     return {"launches": launches.profiled(events)}
 
 
+def run_with_fault(step: Step, name: str, seconds: float) -> dict[str, Any]:
+    usual_s = run_for(step, seconds)["step_s"]
+    planted_at = time.time()
+    chore = faults.ALL[name](usual_s)
+    faulty = run_for(lambda: (chore(), step()), seconds)
+    return {"planted_at": planted_at, "usual_s": usual_s, **faulty}
+
+
 def obey(step: Step, line: str) -> dict[str, Any]:
     match line.split():
         case ["steps", count]:
@@ -57,6 +67,8 @@ def obey(step: Step, line: str) -> dict[str, Any]:
             return run_for(step, float(seconds))
         case ["profile", count]:
             return profile(step, int(count))
+        case ["fault", name, seconds]:
+            return run_with_fault(step, name, float(seconds))
     raise ValueError(f"not a command: {line!r}")
 
 

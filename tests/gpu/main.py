@@ -18,7 +18,7 @@ import checks
 from rig import Rig
 from verdicts import Verdict
 
-TIME_LIMIT_S = 460
+TIME_LIMIT_S = 560
 
 
 class Stopped(BaseException):

@@ -97,3 +97,34 @@ class Hog(unittest.TestCase):
             chain(pid=1234, culprit={"pid": HOG}),
         ]:
             self.assertFalse(verdicts.hog_named([wrong], JOB, HOG, NOON).passed)
+
+
+class Fault(unittest.TestCase):
+    def verdict(self, *chains: Record) -> verdicts.Verdict:
+        truth = verdicts.Truth("sleep", "back_off")
+        answer = {"planted_at": NOON, "usual_s": 0.01, "step_s": 0.04}
+        return verdicts.fault_named("sleep", truth, chains, JOB, answer)
+
+    def closed(self, **changes: object) -> Record:
+        right = {"state": "closed", "cause": "sleep", "lost_ms": 900, "summary": "in back_off"}
+        return {**chain(), **right, **changes}
+
+    def test_the_first_chain_with_the_cause_gives_the_delay(self) -> None:
+        verdict = self.verdict(
+            self.closed(state="open"), self.closed(time="2026-01-01T12:00:09.000000Z")
+        )
+        self.assertEqual((verdict.passed, verdict.detail), (True, "sleep after 1.5 s"))
+
+    def test_a_wrong_or_missing_part_fails(self) -> None:
+        for changes in [
+            {"cause": "unknown"},
+            {"symptom": "hang"},
+            {"summary": "somewhere"},
+            {"severity": "info"},
+        ]:
+            with self.subTest(changes):
+                self.assertFalse(self.verdict(self.closed(**changes)).passed)
+
+    def test_a_larger_incident_with_another_cause_fails(self) -> None:
+        larger = self.closed(cause="device", lost_ms=5000)
+        self.assertFalse(self.verdict(self.closed(), larger).passed)

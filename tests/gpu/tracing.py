@@ -34,7 +34,8 @@ inputs = ["cuda", "sched"]
 
 [transforms.why]
 type = "correlate"
-inputs = ["stacks", "host"]
+inputs = ["stacks", "host", "gpu"]
+hang_after = "{hang_after_s}s"
 
 [transforms.memory]
 type = "memory"
@@ -57,7 +58,9 @@ BACKSTOP = "10m"
 
 
 @contextmanager
-def tracing(rig: Rig, *, every_call: bool = False, record: bool = False) -> Iterator[list[Record]]:
+def tracing(
+    rig: Rig, *, every_call: bool = False, record: bool = False, hang_after_s: int = 60
+) -> Iterator[list[Record]]:
     """The list is filled when the block ends, once the daemon has flushed and exited."""
     records: list[Record] = []
     folder = Path(tempfile.mkdtemp(dir=rig.scratch))
@@ -66,6 +69,7 @@ def tracing(rig: Rig, *, every_call: bool = False, record: bool = False) -> Iter
         CONFIG.format(
             data_dir=_quoted(folder),
             records=_quoted(output),
+            hang_after_s=hang_after_s,
             budget='overhead_budget = "off"' if every_call else "",
         )
     )

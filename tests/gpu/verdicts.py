@@ -1,5 +1,6 @@
 """Decides whether each check passed. Nothing here needs a GPU, a daemon or a clock."""
 
+import json
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,16 @@ class Verdict:
     passed: bool
     detail: str
     evidence: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The right answer to a fault."""
+
+    cause: str
+    # What the chain must mention, such as a function on a stack.
+    evidence: str = ""
+    symptoms: Collection[str] = ("slowdown", "stall")
 
 
 def counts(
@@ -73,16 +84,31 @@ def hog_named(records: Sequence[Record], pid: int, hog_pid: int, planted_at: flo
     alarms = _alarms(records, {pid})
     for chain in alarms:
         if chain["cause"] == "cpu_contention" and chain.get("culprit", {}).get("pid") == hog_pid:
-            # Before 3.11, Python does not read the Z.
-            delay = (
-                datetime.fromisoformat(chain["time"].replace("Z", "+00:00")).timestamp()
-                - planted_at
-            )
+            delay = _seconds_after(planted_at, chain)
             return Verdict(
                 check, True, f"named after {delay:.1f} s", {"delay_s": delay, "chains": alarms}
             )
     detail = f"not named; {_describe(alarms[0])}" if alarms else "no chain above info"
     return Verdict(check, False, detail, {"hog_pid": hog_pid, "chains": alarms})
+
+
+def fault_named(
+    fault: str, truth: Truth, records: Sequence[Record], pid: int, answer: Mapping[str, float]
+) -> Verdict:
+    """The incident that lost the most must close with the right answer. `answer` is the job's."""
+    check, alarms = f"fault: {fault}", _alarms(records, {pid})
+    evidence = {**answer, "chains": alarms}
+    closed = [chain for chain in alarms if chain["state"] == "closed"]
+    if not closed:
+        slowness = answer["step_s"] / answer["usual_s"]
+        return Verdict(check, False, f"no alarm, at {slowness:.1f} times the step time", evidence)
+    last = max(closed, key=lambda chain: chain["lost_ms"])
+    is_right = last["symptom"] in truth.symptoms and last["cause"] == truth.cause
+    if not is_right or truth.evidence not in json.dumps(last):
+        return Verdict(check, False, _describe(last), evidence)
+    first = next(chain for chain in alarms if chain["cause"] == truth.cause)
+    delay = _seconds_after(answer["planted_at"], first)
+    return Verdict(check, True, f"{truth.cause} after {delay:.1f} s", evidence)
 
 
 def memory_total(allocator: str, records: Sequence[Record], pid: int, reserved: int) -> Verdict:
@@ -126,6 +152,11 @@ def _alarms(records: Sequence[Record], pids: Collection[int]) -> list[Record]:
         and record["process"]["pid"] in pids
         and record["severity"] != "info"
     ]
+
+
+def _seconds_after(start: float, chain: Record) -> float:
+    # Before 3.11, Python does not read the Z.
+    return datetime.fromisoformat(chain["time"].replace("Z", "+00:00")).timestamp() - start
 
 
 def _describe(chain: Record) -> str:

@@ -1,5 +1,8 @@
 """The PyTorch workloads. Each builder returns a function that runs one step and waits for it."""
 
+import multiprocessing
+import threading
+import time
 from collections.abc import Callable
 
 import torch
@@ -8,6 +11,26 @@ Step = Callable[[], object]
 
 WIDTH = 256
 BATCH = 64
+WORKERS = 2
+
+# Faults set these: a worker's time for a batch, and whether `elementwise` reads as it goes.
+batch_s = multiprocessing.RawValue("d", 0.0)
+logs_loss = threading.Event()
+
+
+def burn(seconds: float) -> None:
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(200))
+
+
+def augment(sample: torch.Tensor) -> torch.Tensor:
+    burn(batch_s.value / BATCH)
+    return sample
+
+
+def log_loss(values: torch.Tensor) -> object:
+    return values[0, 0].item()
 
 
 class Trainer:
@@ -33,7 +56,7 @@ class Samples:
         return 10**9
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        return torch.randn(WIDTH)
+        return augment(torch.randn(WIDTH))
 
 
 def eager(device: str) -> Step:
@@ -74,7 +97,7 @@ def dataloader(device: str) -> Step:
     loader = torch.utils.data.DataLoader(
         Samples(),
         batch_size=BATCH,
-        num_workers=2,
+        num_workers=WORKERS,
         pin_memory=device == "cuda",
         multiprocessing_context="fork",
     )
@@ -89,6 +112,8 @@ def elementwise(device: str) -> Step:
     def step() -> object:
         for _ in range(50):
             values.mul_(0.5).add_(1.0)
+            if logs_loss.is_set():
+                log_loss(values)
         return values.sum().item()
 
     return step

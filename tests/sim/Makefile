@@ -5,7 +5,7 @@ $(error say where to build: make OUT=DIR)
 endif
 
 CFLAGS ?= -O2 -g
-BASE := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -pthread -I.
+BASE := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -pthread -I. -ffile-prefix-map=$(CURDIR)=sim
 HEADERS := $(wildcard */*.h) Makefile
 
 # Every export needs an address and a frame of its own, as in NVIDIA's libraries. GCC would fold
@@ -42,7 +42,7 @@ $(OUT)/libcudart.so: $(OUT)/libcudart.so.13
 	ln -sf $(<F) $@
 
 $(OUT)/job: $(wildcard job/*.c) $(COMMON) $(HEADERS) | $(OUT)
-	$(LINK) -ldl
+	$(LINK) -fno-optimize-sibling-calls -ldl
 
 $(OUT)/hog: $(wildcard hog/*.c) $(COMMON) $(HEADERS) | $(OUT)
 	$(LINK)

@@ -1,7 +1,9 @@
-//! Cgroups of the tests' own, to plant limits in.
+//! Cgroups of the tests' own, to plant limits in or to stand for a manager's.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::eventually;
 
@@ -9,11 +11,17 @@ use crate::eventually;
 pub struct Cgroup {
     folder: PathBuf,
     is_v2: bool,
+    /// How many levels lie between the test's own cgroup and this one.
+    depth: usize,
 }
 
 impl Cgroup {
     fn new(controller: &str) -> Self {
-        let root = Path::new("/sys/fs/cgroup");
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let (root, number) = (
+            Path::new("/sys/fs/cgroup"),
+            MADE.fetch_add(1, Ordering::Relaxed),
+        );
         let membership = fs::read_to_string("/proc/self/cgroup").unwrap();
         let v1 = membership.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -26,12 +34,32 @@ impl Cgroup {
         let folder = v1
             .as_deref()
             .unwrap_or(root)
-            .join(format!("gpuwhy-test-{}", std::process::id()));
+            .join(format!("gpuwhy-test-{}-{number}", std::process::id()));
         fs::create_dir(&folder).unwrap();
         Self {
             folder,
             is_v2: v1.is_none(),
+            depth: 0,
         }
+    }
+
+    /// Without limits, and with a path that ends in `path`.
+    pub fn named(path: &str) -> Self {
+        let mut cgroup = Self::new("cpu");
+        cgroup.folder.push(path);
+        cgroup.depth = path.split('/').count();
+        fs::create_dir_all(&cgroup.folder).unwrap();
+        cgroup
+    }
+
+    /// A command that is in it from its start.
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", r#"echo $$ >"$0" && exec "$@""#])
+            .arg(self.folder.join("cgroup.procs"))
+            .arg(program);
+        command
     }
 
     fn set(&self, file: &str, value: impl ToString) {
@@ -55,23 +83,25 @@ impl Cgroup {
 
     pub fn with_memory_limit(bytes: u64) -> Self {
         let cgroup = Self::new("memory");
-        cgroup.set(
-            if cgroup.is_v2 {
-                "memory.max"
-            } else {
-                "memory.limit_in_bytes"
-            },
-            bytes,
-        );
-        let (swap, none) = if cgroup.is_v2 {
-            ("memory.swap.max", 0)
-        } else {
-            ("memory.memsw.limit_in_bytes", bytes)
-        };
-        if cgroup.folder.join(swap).exists() {
-            cgroup.set(swap, none);
-        }
+        cgroup.limit_memory(bytes);
         cgroup
+    }
+
+    /// It can only be lowered.
+    pub fn limit_memory(&self, bytes: u64) {
+        let (limit, swap, none) = if self.is_v2 {
+            ("memory.max", "memory.swap.max", 0)
+        } else {
+            (
+                "memory.limit_in_bytes",
+                "memory.memsw.limit_in_bytes",
+                bytes,
+            )
+        };
+        self.set(limit, bytes);
+        if self.folder.join(swap).exists() {
+            self.set(swap, none);
+        }
     }
 
     pub fn add(&self, pid: u32) {
@@ -81,6 +111,8 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        eventually(|| fs::remove_dir(&self.folder).ok());
+        for folder in self.folder.ancestors().take(self.depth + 1) {
+            eventually(|| fs::remove_dir(folder).ok());
+        }
     }
 }

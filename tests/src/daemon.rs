@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, eventually, gpuwhy};
+use crate::{PATIENCE, children, eventually, gpuwhy, sim};
 
 /// Lines to add to the tables of a config that writes every record to a file and chains to the console.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +59,23 @@ impl Setup<'_> {
     }
 }
 
+/// The config of [`Daemon::start_judging`].
+pub fn judging_config(keys: &str, records: &Path) -> String {
+    const WHY: &str = "type = \"correlate\"";
+    let config = include_str!("../../config/default.toml").replace(WHY, &format!("{WHY}\n{keys}"));
+    format!(
+        "{config}\n[sinks.chains]\ntype = 'file'\ninputs = ['why', 'memory']\nkinds = ['chain']\npath = {records:?}"
+    )
+}
+
+fn with_nvml(state: &Path) -> Command {
+    let mut command = gpuwhy();
+    command
+        .env("LD_LIBRARY_PATH", sim("nvml"))
+        .env("SIM_NVML_STATE", state);
+    command
+}
+
 /// Killed if it is dropped without being stopped.
 pub struct Daemon {
     child: Child,
@@ -102,6 +119,17 @@ impl Daemon {
         Self::run(config, &["--record", "capture"])
     }
 
+    /// The same with an `nvml` source, whose simulated library reads `state`.
+    pub fn start_with_nvml(setup: Setup<'_>, state: &Path) -> Self {
+        let config = |records: &Path| {
+            let config = setup
+                .config(records)
+                .replace(r#""host"]"#, r#""host", "gpu"]"#);
+            format!("{config}\n[sources.gpu]\ntype = 'nvml'")
+        };
+        Self::run_as(with_nvml(state), config, &["--duration", "5m"])
+    }
+
     /// With the config that it has without one, and a file for `cuda_calls` records and chains.
     pub fn start_default() -> Self {
         let config = |records: &Path| {
@@ -113,14 +141,26 @@ impl Daemon {
         Self::run(config, &[])
     }
 
+    /// With the config that it has without one, these keys in `correlate`, and a file for chains. The
+    /// simulated NVML reads `nvml_state`.
+    pub fn start_judging(keys: &str, nvml_state: Option<&Path>) -> Self {
+        let command = nvml_state.map_or_else(gpuwhy, with_nvml);
+        let flags = ["--duration", "2h", "--record", "capture"];
+        Self::run_as(command, |records| judging_config(keys, records), &flags)
+    }
+
     fn run(config: impl FnOnce(&Path) -> String, flags: &[&str]) -> Self {
+        Self::run_as(gpuwhy(), config, &[&["--duration", "5m"], flags].concat())
+    }
+
+    fn run_as(mut command: Command, config: impl FnOnce(&Path) -> String, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
         fs::write(path("config.toml"), config(&path("records.jsonl"))).unwrap();
         let socket = UnixDatagram::bind(path("notify")).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let child = gpuwhy()
-            .args(["run", "--config", "config.toml", "--duration", "5m"])
+        let child = command
+            .args(["run", "--config", "config.toml"])
             .args(flags)
             .current_dir(&folder)
             .env("NOTIFY_SOCKET", path("notify"))
@@ -165,18 +205,16 @@ impl Daemon {
     }
 
     pub fn children(&self) -> Vec<u32> {
-        let is_child = |pid: &u32| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-            status.contains(&format!("\nPPid:\t{}\n", self.pid()))
-        };
-        let names = fs::read_dir("/proc").unwrap();
-        let pids = names.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-        pids.filter(is_child).collect()
+        children(self.pid())
+    }
+
+    pub fn records(&self) -> Vec<Value> {
+        records(&self.path("records.jsonl"))
     }
 
     /// The first record so far of this kind about the process that passes the test.
     pub fn find(&self, kind: &str, pid: u32, test: impl Fn(&Value) -> bool) -> Option<Value> {
-        let records = records(&self.path("records.jsonl"));
+        let records = self.records();
         let mut selected = select(&records, kind, pid).into_iter();
         selected.find(|it| test(it)).cloned()
     }
@@ -196,15 +234,21 @@ impl Daemon {
     }
 
     pub fn stop(mut self) -> Run {
+        // The kernel takes about 100 ms to remove each single probe, one after another.
+        let rounds = if self.log().contains("single probes") {
+            4
+        } else {
+            1
+        };
         self.signal(Signal::TERM);
-        let status = eventually(|| self.child.try_wait().unwrap());
+        let status = (0..rounds).find_map(|_| eventually(|| self.child.try_wait().unwrap()));
         assert!(
             status.is_some_and(|status| status.success()),
             "the daemon ended with {status:?}:\n{}",
             self.log()
         );
         Run {
-            records: records(&self.path("records.jsonl")),
+            records: self.records(),
             console: fs::read_to_string(self.path("console")).unwrap(),
             log: self.log(),
             folder: self.folder.take().unwrap(),
@@ -267,6 +311,12 @@ impl Run {
             .filter(|it| it["function"] == function)
             .map(|it| number(it, "calls") / number(it, "coverage"))
             .sum()
+    }
+
+    /// Leaves its config, capture, records and log in place, and says where.
+    pub fn keep(&mut self) -> &Path {
+        self.folder.disable_cleanup(true);
+        self.folder.path()
     }
 
     pub fn capture(&self) -> PathBuf {

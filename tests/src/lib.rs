@@ -15,6 +15,7 @@ pub mod grpc_peer;
 pub mod http_peer;
 pub mod kernel;
 mod puppet;
+pub mod scenario;
 mod server;
 mod site;
 
@@ -24,7 +25,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
-pub use daemon::{Daemon, Run, Setup, records};
+pub use daemon::{Daemon, Run, Setup, judging_config, records};
 pub use puppet::Puppet;
 pub use site::{Running, Site, free_port, hog_capture, lost};
 
@@ -68,6 +69,21 @@ pub fn python(version: &str) -> PathBuf {
 /// A program of the tests' Python environment, such as `python`.
 pub fn python_tool(name: &str) -> PathBuf {
     from_env("GPUWHY_PYTHON_TOOLS").join(name)
+}
+
+/// The Python that has a CPU build of PyTorch. Only `make accuracy` installs it.
+pub fn torch_python() -> PathBuf {
+    from_env("GPUWHY_TORCH").join("bin/python")
+}
+
+pub fn children(parent: u32) -> Vec<u32> {
+    let is_child = |pid: &u32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains(&format!("\nPPid:\t{parent}\n"))
+    };
+    let names = std::fs::read_dir("/proc").unwrap();
+    let pids = names.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+    pids.filter(is_child).collect()
 }
 
 /// Held by every test, so that one's faults and load never reach another.

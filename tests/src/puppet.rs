@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -12,7 +13,7 @@ use crate::sim;
 /// Killed when dropped.
 pub struct Puppet {
     child: Child,
-    lines: Lines<BufReader<ChildStdout>>,
+    lines: Option<Lines<BufReader<ChildStdout>>>,
     /// Its first line.
     pub ready: Value,
 }
@@ -29,7 +30,7 @@ impl Puppet {
     pub fn of(mut command: Command) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let lines = Some(BufReader::new(child.stdout.take().unwrap()).lines());
         let mut puppet = Self {
             child,
             lines,
@@ -63,11 +64,26 @@ impl Puppet {
     }
 
     pub fn next_line(&mut self) -> Value {
+        let line = self.lines.as_mut().unwrap().next();
         let line: Value =
-            serde_json::from_str(&self.lines.next().expect("the program has ended").unwrap())
-                .unwrap();
+            serde_json::from_str(&line.expect("the program has ended").unwrap()).unwrap();
         assert_ne!(line["event"], "error", "{line}");
         line
+    }
+
+    /// Has a thread read all further lines, and sends when each step ended.
+    pub fn step_times(&mut self) -> Receiver<u64> {
+        let (lines, (sender, times)) = (self.lines.take().unwrap(), channel());
+        std::thread::spawn(move || {
+            for line in lines.map_while(Result::ok) {
+                let line: Value = serde_json::from_str(&line).unwrap();
+                assert_ne!(line["event"], "error", "{line}");
+                if line["event"] == "step" {
+                    let _ = sender.send(line["mono_ns"].as_u64().unwrap());
+                }
+            }
+        });
+        times
     }
 
     /// For a job with `--print-steps`.

@@ -5,6 +5,7 @@
 
 mod correlate;
 mod filter;
+mod frames;
 mod memory;
 mod symbolize;
 

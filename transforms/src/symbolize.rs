@@ -129,7 +129,7 @@ mod tests {
                 pid: Pid(pid),
                 comm: "job".into(),
                 start_ticks: 0,
-                job: None,
+                identity: Default::default(),
             },
             tid: Tid(pid),
             api: Api::Driver,
@@ -149,6 +149,7 @@ mod tests {
             at: Mono(at),
             time: Timestamp::UNIX_EPOCH,
             host: "h".into(),
+            labels: Default::default(),
             body: Body::CudaCall(call.into()),
         })
     }

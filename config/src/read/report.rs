@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use gpuwhy_model::text::printable;
 
+use super::{Part, place};
 use crate::Mistake;
-use crate::load::line_at;
 
 /// More would scroll away, and the bound keeps the work on a wrong file small.
 const MOST_LISTED: usize = 20;
@@ -35,12 +35,14 @@ impl Report {
         self.0.borrow().len() > MOST_LISTED
     }
 
-    /// The mistakes in the order of `text`, and whether some were left out.
-    pub(super) fn finish(&self, text: &str) -> (Vec<Mistake>, bool) {
+    /// The mistakes in the order of `parts`, and whether some were left out.
+    pub(super) fn finish(&self, parts: &[Part<'_>]) -> (Vec<Mistake>, bool) {
         let mut mistakes = Vec::new();
         for ((offset, key), problems) in self.0.take() {
+            let (file, line) = place(parts, offset);
             mistakes.extend(problems.iter().map(|problem| Mistake {
-                line: line_at(text.as_bytes(), offset),
+                file: file.into(),
+                line,
                 key: printable(&key).into_owned(),
                 problem: printable(problem).into_owned(),
             }));

@@ -44,7 +44,7 @@ pub enum TransformSettings {
     Symbolize(Symbolize),
 }
 
-/// Finds slowdowns and stalls, and follows them to a cause.
+/// Finds jobs that are slow, stuck or dead, and follows them to a cause.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Correlate {
@@ -60,10 +60,22 @@ pub struct Correlate {
     /// The shortest silence that is a stall.
     #[serde(deserialize_with = "value::at_least_ms::<200, _>")]
     pub stall_after: Duration,
-    /// A slowdown that lasts this long with no culprit on the host is closed, and becomes the baseline.
+    /// A slowdown that lasts this long through the job's own doing is closed, and becomes the baseline.
     #[serde(deserialize_with = "value::positive_duration")]
     pub rebaseline_after: Duration,
-    /// A stall that lasts this long is raised to critical.
+    /// Less lost time than this is never an incident, nor a spike.
+    #[serde(deserialize_with = "value::at_least_ms::<10, _>")]
+    pub min_lost: Duration,
+    /// Spikes that are at most this far apart are one incident.
+    #[serde(deserialize_with = "value::positive_duration")]
+    pub repeat_within: Duration,
+    /// How long a job must have left its GPU idle to be starved.
+    #[serde(deserialize_with = "value::at_least_ms::<1500, _>")]
+    pub starved_after: Duration,
+    /// In that time, how many times as long the GPU must have been idle as busy.
+    #[serde(deserialize_with = "value::ratio")]
+    pub starved_ratio: f64,
+    /// A stall or a call that lasts this long is a hang.
     #[serde(deserialize_with = "value::positive_duration")]
     pub hang_after: Duration,
 }
@@ -76,6 +88,10 @@ impl Default for Correlate {
             slowdown_after: Duration::from_secs(1),
             stall_after: Duration::from_millis(1500),
             rebaseline_after: Duration::from_secs(120),
+            min_lost: Duration::from_millis(100),
+            repeat_within: Duration::from_secs(60),
+            starved_after: Duration::from_secs(30),
+            starved_ratio: 1.5,
             hang_after: Duration::from_secs(60),
         }
     }

@@ -21,6 +21,11 @@ impl TryFrom<String> for Glob {
 }
 
 impl Glob {
+    /// Whether an absolute path without a `/` at its end could match.
+    pub(crate) fn can_match_path(&self) -> bool {
+        self.0.starts_with(['/', '*']) && (self.0 == "/" || !self.0.ends_with('/'))
+    }
+
     /// Goes back only to the latest `*`, so no name that a job picks can make it slow.
     pub fn matches(&self, name: &str) -> bool {
         let (mut pattern, mut name) = (self.0.chars(), name.chars());

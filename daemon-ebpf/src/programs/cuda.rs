@@ -11,19 +11,27 @@ use aya_ebpf::helpers::bpf_get_attach_cookie;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use gpuwhy_ebpf::Loss;
-use gpuwhy_ebpf::call::{Beat, Call, Caller, Cookie, Histogram, HistogramKey, Traits, is_error};
+use gpuwhy_ebpf::call::{
+    Beat, Call, Caller, Cookie, Histogram, HistogramKey, Launch, Traits, is_error,
+};
 use gpuwhy_ebpf::ledger::{Thread, Work};
+use gpuwhy_ebpf::sample::Sample;
 
 use crate::event;
 use crate::maps::{
     ALARMS, CALLERS, HISTOGRAMS, NEXT, PROBED_SINCE, SETTINGS, THREADS, add, find, find_or_make,
 };
+use crate::sampler::send_sample;
 use crate::scheduler::{begin_work, now};
 use crate::stack;
 use crate::task::Task;
 
 /// Probes that are detached stay so for longer than this, so a shorter call was seen whole.
 const SURELY_WHOLE_NS: u64 = 10_000_000;
+
+/// Queries that are this close together, with no sleep between, are a loop that waits for the device.
+const QUERY_LOOP_NS: u64 = 1_000_000;
+const BETWEEN_LOOP_STACKS_NS: u64 = 5_000_000_000;
 
 /// One pass of a thread through a probe.
 #[derive(Clone, Copy)]
@@ -106,6 +114,23 @@ fn is_in_flight(call: &mut Call, pid: u32) -> bool {
     call.started != 0
 }
 
+#[inline(always)]
+pub fn is_detached(pid: u32, function: u32) -> bool {
+    find(&PROBED_SINCE, &HistogramKey { pid, function }).is_some_and(|since| *since == u64::MAX)
+}
+
+/// The innermost of the calls that the thread is in.
+#[inline(always)]
+pub fn function_in_flight(tid: u32) -> Option<u32> {
+    let caller = find(&CALLERS, &tid)?;
+    let call = if caller.driver.started != 0 {
+        &caller.driver
+    } else {
+        &caller.runtime
+    };
+    (call.started != 0).then_some(call.cookie.function.into())
+}
+
 /// Has the current thread count as in its own code again if it can no longer be seen to return from
 /// the call that it was in, and says whether it did. Never call it in the middle of `cuda_call`.
 #[inline(always)]
@@ -152,7 +177,7 @@ fn enter(caller: &mut Caller, hit: Hit, context: &ProbeContext) {
         add(&mut histogram.untimed, 1);
         // The driver calls of an untimed runtime call cannot be told to be part of it, and stand for it.
         if is_outermost && !cookie.traits.has(Traits::RUNTIME) {
-            add_to_rhythm(caller, cookie.traits, hit.now);
+            add_to_rhythm(caller, cookie, hit.now);
         }
         return;
     }
@@ -185,11 +210,18 @@ fn leave(caller: &mut Caller, hit: Hit, task: Task, result: i32, context: &Probe
         && (now - slot.started < SURELY_WHOLE_NS || is_in_flight(slot, pid));
     let (started, cookie) = (core::mem::take(&mut slot.started), slot.cookie);
     let nested = caller.runtime.started != 0;
+    let mut is_in_loop = false;
     if !nested && let Some(thread) = find(&THREADS, &tid) {
         if thread.held_in_wait_ns != 0 {
             thread.settle_wait(now);
         }
         begin_work(thread, Work::HOST, now);
+        if cookie.traits.has(Traits::POLL) && result != 0 {
+            is_in_loop = now - thread.polled_at < QUERY_LOOP_NS;
+            (thread.polled_at, thread.poll_function) = (now, cookie.function.into());
+        } else {
+            thread.polled_at = 0;
+        }
         // The scheduler's hook never sees a thread that has a CPU to itself.
         (thread.minor_faults, thread.major_faults) = task.faults();
     }
@@ -198,19 +230,35 @@ fn leave(caller: &mut Caller, hit: Hit, task: Task, result: i32, context: &Probe
     }
     let ns = now - started;
     add_to_histogram(pid, cookie, ns, result);
-    if !nested && result == 0 {
-        add_to_rhythm(caller, cookie.traits, now);
+    if cookie.traits.has(Traits::LAUNCH) && !cookie.traits.has(Traits::RUNTIME) && result == 0 {
+        let arguments = [caller.driver.arguments[0], caller.driver.arguments[1]];
+        caller.latest_launches[caller.driver_launches as usize % Caller::LAUNCHES] =
+            Launch { cookie, arguments };
+        caller.driver_launches += 1;
     }
-    if event::is_due(caller, cookie.traits, now, ns, result) {
+    if !nested && result == 0 {
+        add_to_rhythm(caller, cookie, now);
+    }
+    let wants_stack = if event::is_due(caller, cookie.traits, now, ns, result) {
         let call = Call {
             started,
             ..*slot_for(caller, cookie)
         };
-        if event::report(caller, &call, task, now, result, nested) {
-            (caller.stack_of, caller.stack_at) = (cookie, now);
-            // SAFETY: nothing here needs to run afterwards.
-            unsafe { NEXT.tail_call(context, 0) };
-        }
+        event::report(caller, &call, task, now, result, nested)
+    } else if is_in_loop
+        && now - caller.loop_seen_at >= BETWEEN_LOOP_STACKS_NS
+        && stack::may_take(false)
+    {
+        caller.loop_seen_at = now;
+        send_sample(task, now, Work::CUDA_WAIT, Sample::IN_QUERY_LOOP);
+        true
+    } else {
+        false
+    };
+    if wants_stack {
+        (caller.stack_of, caller.stack_at) = (cookie, now);
+        // SAFETY: nothing here needs to run afterwards.
+        unsafe { NEXT.tail_call(context, 0) };
     }
 }
 
@@ -242,11 +290,27 @@ fn add_to_histogram(pid: u32, cookie: Cookie, ns: u64, result: i32) {
 }
 
 #[inline(always)]
-fn add_to_rhythm(caller: &mut Caller, traits: Traits, now: u64) {
+fn end_idle_spell(caller: &mut Caller, launch: Cookie, at: u64) {
+    let began = caller.waits.last;
+    if began > caller.launches.last
+        && find(&PROBED_SINCE, &key(caller.pid, launch)).is_none_or(|since| *since <= began)
+    {
+        caller.idle_ns += at.saturating_sub(began);
+        caller.idle_spells += 1;
+    }
+}
+
+#[inline(always)]
+fn add_to_rhythm(caller: &mut Caller, cookie: Cookie, now: u64) {
+    let traits = cookie.traits;
     if traits.has(Traits::LAUNCH) {
+        end_idle_spell(caller, cookie, now);
         caller.launches.last = now;
         caller.launches.count += 1;
     } else if traits.has(Traits::WAIT) {
+        // Another thread may have launched what this wait was for, so it adds no time.
+        let latest = caller.driver_launches.wrapping_sub(1) as usize % Caller::LAUNCHES;
+        end_idle_spell(caller, caller.latest_launches[latest].cookie, 0);
         caller.beats[caller.waits.count as usize % Caller::BEATS] = Beat {
             micros: ((now - caller.waits.last) / 1000).min(u32::MAX.into()) as u32,
             launches: (caller.launches.count - caller.launches_at_last_wait) as u32,

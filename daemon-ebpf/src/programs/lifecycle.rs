@@ -10,7 +10,7 @@ use gpuwhy_ebpf::lifecycle::{Change, LifecycleEvent, Scope};
 
 use crate::maps::{
     CALLERS, LIFECYCLE, SETTINGS, THREADS, UNWATCHED, UNWATCHED_SLOTS, WATCHED, announce, find,
-    lose, send, slot,
+    lose, send, slot, zeros,
 };
 use crate::scheduler::{ledger_of, now};
 use crate::task::{Task, layout};
@@ -34,21 +34,14 @@ fn open_ledger(task: Task, mode: Mode) {
     if SETTINGS.load().keep_ledger == 0 {
         return;
     }
-    let now = now();
-    let thread = Thread {
-        born: now,
-        since: now,
-        comm: task.comm(),
-        pid: task.pid(),
-        mode,
-        ..Zeroable::zeroed()
-    };
-    #[expect(
-        clippy::needless_borrows_for_generic_args,
-        reason = "a copy would not fit on the stack"
-    )]
-    if THREADS.insert(task.tid(), &thread, 0).is_err() {
-        lose(Loss::ThreadTableFull);
+    let (tid, now) = (task.tid(), now());
+    let is_made = zeros::<Thread>().is_some_and(|zeros| THREADS.insert(tid, zeros, 0).is_ok());
+    match find(&THREADS, &tid).filter(|_| is_made) {
+        Some(thread) => {
+            (thread.born, thread.since, thread.mode) = (now, now, mode);
+            (thread.comm, thread.pid) = (task.comm(), task.pid());
+        }
+        None => lose(Loss::ThreadTableFull),
     }
     announce(Loss::ThreadTableFull);
     if let Some(unwatched) = slot(&UNWATCHED, task.tid() % UNWATCHED_SLOTS) {

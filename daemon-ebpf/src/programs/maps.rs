@@ -69,6 +69,10 @@ pub static ALARMS: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 #[map]
 pub static SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 
+/// Threads whose stack the daemon wants from their next sample (1), or has been sent (0).
+#[map]
+pub static WANTED: HashMap<u32, u32> = HashMap::with_max_entries(256, 0);
+
 /// The CPython in each process that has one.
 #[map]
 pub static PYTHONS: HashMap<u32, Interpreter> = HashMap::with_max_entries(8192, 0);
@@ -105,6 +109,13 @@ type Zeros = [u64; 128];
 /// New entries are copied from here: some are too large for a program's stack.
 #[map]
 static ZEROS: Array<Zeros> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn zeros<V: Pod>() -> Option<&'static V> {
+    const { assert!(size_of::<V>() <= size_of::<Zeros>()) };
+    // SAFETY: `V` is plain data, and no larger or more strictly aligned than the zeros.
+    Some(unsafe { &*ZEROS.get_ptr(0)?.cast::<V>() })
+}
 
 /// Adds to a counter that other CPUs may be adding to.
 #[inline(always)]
@@ -147,14 +158,11 @@ pub fn find_or_make<K, V: Pod>(
     key: &K,
     full: Loss,
 ) -> Option<&'static mut V> {
-    const { assert!(size_of::<V>() <= size_of::<Zeros>()) };
     if let Some(value) = find(map, key) {
         return Some(value);
     }
-    // SAFETY: `V` is plain data, and no larger or more strictly aligned than the zeros.
-    let zeros = unsafe { &*ZEROS.get_ptr(0)?.cast::<V>() };
     // If another CPU made it first, the lookup finds that one.
-    let _ = map.insert(key, zeros, BPF_NOEXIST.into());
+    let _ = map.insert(key, zeros::<V>()?, BPF_NOEXIST.into());
     announce(full);
     let value = find(map, key);
     if value.is_none() {

@@ -10,7 +10,7 @@ use gpuwhy_ebpf::ledger::Work;
 use gpuwhy_ebpf::sample::Sample;
 
 use crate::cuda::forget_unseen_calls;
-use crate::maps::{CALLERS, SAMPLES, find, lose};
+use crate::maps::{CALLERS, SAMPLES, WANTED, find, lose};
 use crate::scheduler::{ledger_of, now};
 use crate::stack;
 use crate::task::Task;
@@ -32,28 +32,39 @@ fn interrupted_user_code(context: &PerfEventContext) -> bool {
 #[perf_event]
 pub fn cpu_sample(context: PerfEventContext) -> u32 {
     let task = Task::current();
-    let Some((thread, caller)) =
-        ledger_of(task).and_then(|it| Some((it, find(&CALLERS, &task.tid())?)))
-    else {
+    let Some(thread) = ledger_of(task) else {
         return 0;
     };
     let now = now();
     if thread.work != Work::HOST && interrupted_user_code(&context) {
         forget_unseen_calls(thread, task.tid(), now);
     }
-    let has_stack = now - caller.sampled_at >= BETWEEN_STACKS_NS && stack::may_take(false);
-    if has_stack || thread.work == Work::HOST {
-        send_sample(task, now, thread.work, has_stack);
+    let mut is_due = find(&WANTED, &task.tid()).is_some_and(|it| core::mem::take(it) != 0);
+    let mut is_caller = false;
+    if let Some(caller) = find(&CALLERS, &task.tid()) {
+        is_caller = true;
+        is_due |= now - caller.sampled_at >= BETWEEN_STACKS_NS;
+        if is_due {
+            caller.sampled_at = now;
+        }
+    }
+    let has_stack = is_due && stack::may_take(false);
+    if has_stack || is_caller && thread.work == Work::HOST {
+        let sort = if has_stack {
+            Sample::WITH_STACK
+        } else {
+            Sample::PLAIN
+        };
+        send_sample(task, now, thread.work, sort);
     }
     if has_stack {
-        caller.sampled_at = now;
         stack::take(now);
     }
     0
 }
 
 #[inline(always)]
-fn send_sample(task: Task, now: u64, work: Work, has_stack: bool) {
+pub fn send_sample(task: Task, now: u64, work: Work, sort: u32) {
     let Some(mut entry) = SAMPLES.reserve::<Sample>(0) else {
         return lose(Loss::SampleRingFull);
     };
@@ -65,7 +76,7 @@ fn send_sample(task: Task, now: u64, work: Work, has_stack: bool) {
         (*sample).tid = task.tid();
         (*sample).at = now;
         (*sample).work = work;
-        (*sample).has_stack = has_stack.into();
+        (*sample).sort = sort;
         (*sample).registers = registers;
         let stack = &raw mut (*sample).stack;
         bpf_probe_read_user(

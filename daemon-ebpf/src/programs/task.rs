@@ -8,8 +8,11 @@ use bytemuck::Pod;
 use gpuwhy_ebpf::Comm;
 use gpuwhy_ebpf::layout::Layout;
 use gpuwhy_ebpf::ledger::Mode;
+use gpuwhy_ebpf::python::Memory;
 use gpuwhy_ebpf::sample::Registers;
 use gpuwhy_ebpf::syscall;
+
+use crate::stack::UserMemory;
 
 /// One field of `LAYOUT`. The read is volatile, since the daemon patches it after compilation.
 macro_rules! layout {
@@ -117,6 +120,17 @@ impl Task {
         u32::from(read::<u8>(self.0, layout!(task_iowait))) & layout!(task_iowait_mask) != 0
     }
 
+    /// As when it swaps in, reads back what was just evicted, or is slowed by `memory.high`.
+    #[inline(always)]
+    pub fn waits_for_memory(self) -> bool {
+        u32::from(read::<u8>(self.0, layout!(task_memstall))) & layout!(task_memstall_mask) != 0
+    }
+
+    #[inline(always)]
+    pub fn cpus_allowed(self) -> u32 {
+        self.load(layout!(task_cpus_allowed))
+    }
+
     #[inline(always)]
     pub fn is_throttled(self) -> bool {
         if layout!(task_throttled) != Layout::ABSENT {
@@ -160,18 +174,53 @@ impl Task {
         read(self.registers(), layout!(regs_syscall))
     }
 
-    /// What it waits for, going by the system call that it is in.
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        read(self.registers(), layout!(regs_stack_pointer))
+    }
+
+    #[inline(always)]
+    fn first_argument(self) -> u64 {
+        read(self.registers(), layout!(regs_first_argument))
+    }
+
+    #[inline(always)]
+    fn file_mode(self, descriptor: u32) -> u32 {
+        let table = read(read(self.0, layout!(task_files)), layout!(files_table));
+        let file = read(
+            read(table, layout!(table_files)),
+            descriptor.wrapping_mul(8),
+        );
+        read::<u16>(read(file, layout!(file_inode)), layout!(inode_mode)).into()
+    }
+
+    /// What the current task waits for, going by the system call that it is in.
     #[inline(always)]
     pub fn waiting_in(self) -> Mode {
-        syscall::waiting_in(self.system_call(), || {
-            let descriptor: u32 = read(self.registers(), layout!(regs_first_argument));
-            let table = read(read(self.0, layout!(task_files)), layout!(files_table));
-            let file = read(
-                read(table, layout!(table_files)),
-                descriptor.wrapping_mul(8),
-            );
-            read::<u16>(read(file, layout!(file_inode)), layout!(inode_mode)).into()
-        })
+        let (number, argument) = (self.system_call(), self.first_argument());
+        if syscall::may_poll_nothing(number) && argument == 0 {
+            return Mode::SLEEP;
+        }
+        // This is how a read with a timeout waits.
+        if syscall::polls_list(number)
+            && read::<u32>(self.registers(), layout!(regs_second_argument)) == 1
+            && self.file_mode(UserMemory.word(argument) as u32) & syscall::S_IFMT
+                == syscall::S_IFSOCK
+        {
+            return Mode::SOCKET;
+        }
+        syscall::waiting_in(number, || self.file_mode(argument as u32))
+    }
+
+    /// Who has the futex that the current task waits on, if that looks like a contended mutex of glibc's.
+    #[inline(always)]
+    pub fn lock_owner(self) -> u32 {
+        let mutex = self.first_argument();
+        if UserMemory.word(mutex) as u32 != 2 {
+            return 0;
+        }
+        let owner_and_users = UserMemory.word(mutex.wrapping_add(8));
+        owner_and_users as u32 * u32::from((1..1 << 16).contains(&(owner_and_users >> 32)))
     }
 
     /// Whether the current task is itself running the hook whose arguments are at `context`,

@@ -68,7 +68,7 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     // Before any file is made or emptied, so that a run without privileges leaves none.
-    let prepared = Sources::prepare(&config.sources, stack_settings(config))?;
+    let prepared = Sources::prepare(config, stack_settings(config))?;
     let (mut pipeline, mut outlets) = Pipeline::start(config, Pace::Live, meters)?;
     if let Some(path) = record {
         start_recorder(path, config, &mut outlets, &mut pipeline, meters)?;

@@ -90,10 +90,10 @@ pub(super) fn layout(btf: &[u8]) -> Result<Layout, Error> {
     }
     let task = types.required("task_struct")?;
     let registers = types.required("pt_regs")?;
-    let (syscall, first_argument) = if cfg!(target_arch = "x86_64") {
-        ("orig_ax", "di")
+    let (syscall, first_argument, regs_second_argument) = if cfg!(target_arch = "x86_64") {
+        ("orig_ax", "di", registers.byte("si")?)
     } else {
-        ("syscallno", "orig_x0")
+        ("syscallno", "orig_x0", registers.byte("regs")? + 8)
     };
     let (instruction, stack, frame, link) = if cfg!(target_arch = "x86_64") {
         let [ip, sp, bp] = ["ip", "sp", "bp"].map(|name| registers.byte(name));
@@ -108,6 +108,7 @@ pub(super) fn layout(btf: &[u8]) -> Result<Layout, Error> {
         )
     };
     let iowait = task.bit("in_iowait")?;
+    let memstall = task.bit("in_memstall").ok();
     let quota = task
         .byte("se.cfs_rq")
         .ok()
@@ -132,6 +133,9 @@ pub(super) fn layout(btf: &[u8]) -> Result<Layout, Error> {
         task_maj_flt: task.byte("maj_flt")?,
         task_iowait: iowait / 8,
         task_iowait_mask: 1 << (iowait % 8),
+        task_memstall: memstall.map_or(0, |bit| bit / 8),
+        task_memstall_mask: memstall.map_or(0, |bit| 1 << (bit % 8)),
+        task_cpus_allowed: task.byte("nr_cpus_allowed")?,
         task_throttled: task.byte("throttled").unwrap_or(Layout::ABSENT),
         task_cfs_rq,
         cfs_rq_throttle_count,
@@ -142,6 +146,7 @@ pub(super) fn layout(btf: &[u8]) -> Result<Layout, Error> {
         inode_mode: types.required("inode")?.byte("i_mode")?,
         regs_syscall: registers.byte(syscall)?,
         regs_first_argument: registers.byte(first_argument)?,
+        regs_second_argument,
         regs_instruction_pointer: instruction,
         regs_stack_pointer: stack,
         regs_frame_pointer: frame,

@@ -7,7 +7,7 @@ use gpuwhy_model::{Body, Change, Event, Mono, Pid, Process, ProcessEvent};
 use crate::stamp::Stamper;
 
 pub(crate) fn bulk(at: u64) -> Arc<Event> {
-    Stamper::new()
+    Stamper::new(Default::default())
         .stamp(Mono(at), Body::Host(Box::default()))
         .into()
 }
@@ -17,9 +17,9 @@ pub(crate) fn vital(at: u64) -> Arc<Event> {
         pid: Pid(1),
         comm: "job".into(),
         start_ticks: 1,
-        job: None,
+        identity: Default::default(),
     };
-    Stamper::new()
+    Stamper::new(Default::default())
         .stamp(
             Mono(at),
             Body::ProcessEvent(ProcessEvent {

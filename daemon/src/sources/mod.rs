@@ -12,12 +12,16 @@ use std::future::pending;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use gpuwhy_config::{Source, SourceSettings, Symbolize};
-use gpuwhy_model::{Body, Internal};
+use gpuwhy_config::{Config, SourceSettings, Symbolize};
+use gpuwhy_model::{Body, Internal, Mono};
 
+use crate::identity::Identities;
 use crate::meters::Meters;
 use crate::pipeline::Outlet;
+use crate::stamp::Stamper;
 use crate::tracer::{self, CudaPids, Loaded};
+
+type Sample = Box<dyn FnMut(Mono) -> Vec<Body> + Send>;
 
 /// The running sources. Dropping this has them send their last figures and close their outlets.
 pub(crate) struct Sources {
@@ -27,17 +31,18 @@ pub(crate) struct Sources {
 
 /// Sources that have what they need from the kernel, and lack only their outlets.
 pub(crate) struct Prepared<'a> {
-    sources: &'a [Source],
+    config: &'a Config,
+    identities: Identities,
     tracer: Option<Loaded>,
 }
 
 impl Sources {
     pub(crate) fn prepare<'a>(
-        sources: &'a [Source],
+        config: &'a Config,
         stacks: Option<&Symbolize>,
     ) -> anyhow::Result<Prepared<'a>> {
         let (mut cuda, mut scheduler) = (None, None);
-        for source in sources {
+        for source in &config.sources {
             match &source.settings {
                 SourceSettings::Cuda(settings) => cuda = Some(settings),
                 SourceSettings::Scheduler(settings) => scheduler = Some(settings),
@@ -45,10 +50,15 @@ impl Sources {
                 }
             }
         }
+        let identities = Identities::new();
         let tracer = (cuda.is_some() || scheduler.is_some())
-            .then(|| Loaded::new(cuda, scheduler, stacks))
+            .then(|| Loaded::new(cuda, scheduler, stacks, identities.clone()))
             .transpose()?;
-        Ok(Prepared { sources, tracer })
+        Ok(Prepared {
+            config,
+            identities,
+            tracer,
+        })
     }
 
     /// Waits for the tracer to end, which it should not by itself.
@@ -72,41 +82,42 @@ impl Prepared<'_> {
     ) -> anyhow::Result<(Sources, impl Future<Output = ()> + use<>)> {
         let (cuda_pids, mut traced, mut samplers) =
             (CudaPids::default(), tracer::Outlets::default(), Vec::new());
-        for (source, outlet) in self.sources.iter().zip(outlets) {
-            match &source.settings {
-                SourceSettings::Cuda(_) => traced.cuda = outlet,
-                SourceSettings::Scheduler(_) => traced.scheduler = outlet,
+        let stamper = || Stamper::new(self.config.labels.clone());
+        for (source, outlet) in self.config.sources.iter().zip(outlets) {
+            let (interval, sample): (_, Sample) = match &source.settings {
+                SourceSettings::Cuda(_) => {
+                    traced.cuda = outlet;
+                    continue;
+                }
+                SourceSettings::Scheduler(_) => {
+                    traced.scheduler = outlet;
+                    continue;
+                }
                 SourceSettings::Internal(settings) => {
                     let meters = meters.clone();
                     let sample = move |_| {
-                        Body::Internal(Internal {
+                        vec![Body::Internal(Internal {
                             components: meters.read(),
-                        })
+                        })]
                     };
-                    samplers.push(sampler::start(
-                        "internal",
-                        settings.interval,
-                        outlet,
-                        sample,
-                    )?);
+                    (settings.interval, Box::new(sample))
                 }
-                SourceSettings::Proc(settings) => samplers.push(sampler::start(
-                    "proc",
-                    settings.interval,
-                    outlet,
-                    proc::sampler(cuda_pids.clone()),
-                )?),
-                SourceSettings::Nvml(settings) => samplers.push(sampler::start_many(
-                    "nvml",
-                    settings.interval,
-                    outlet,
-                    nvml::sampler(settings, cuda_pids.clone())?,
-                )?),
-            }
+                SourceSettings::Proc(settings) => {
+                    let mut sample = proc::sampler(cuda_pids.clone());
+                    (settings.interval, Box::new(move |now| vec![sample(now)]))
+                }
+                SourceSettings::Nvml(settings) => {
+                    let sample =
+                        nvml::sampler(settings, cuda_pids.clone(), self.identities.clone())?;
+                    (settings.interval, Box::new(sample))
+                }
+            };
+            let name = source.settings.type_name();
+            samplers.push(sampler::start(name, interval, outlet, stamper(), sample)?);
         }
         let tracer = self
             .tracer
-            .map(|tracer| tracer.start(traced, cuda_pids, meters))
+            .map(|tracer| tracer.start(traced, cuda_pids, meters, stamper()))
             .transpose()?;
         let ready = tracer.as_ref().map(tracer::Handle::ready);
         let ready = async {

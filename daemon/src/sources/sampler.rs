@@ -14,21 +14,11 @@ pub(super) fn start(
     name: &str,
     interval: Duration,
     outlet: Outlet,
-    mut sample: impl FnMut(Mono) -> Body + Send + 'static,
-) -> io::Result<mpsc::Sender<()>> {
-    start_many(name, interval, outlet, move |now| vec![sample(now)])
-}
-
-/// The same where a sample has any number of records.
-pub(super) fn start_many(
-    name: &str,
-    interval: Duration,
-    outlet: Outlet,
+    mut stamper: Stamper,
     mut sample: impl FnMut(Mono) -> Vec<Body> + Send + 'static,
 ) -> io::Result<mpsc::Sender<()>> {
     let (keep_going, stop) = mpsc::channel();
     thread::Builder::new().name(name.into()).spawn(move || {
-        let mut stamper = Stamper::new();
         loop {
             let now = stamper.tick();
             let bodies = sample(now).into_iter();

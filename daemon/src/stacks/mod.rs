@@ -21,7 +21,7 @@ use std::thread;
 
 use anyhow::Context;
 use gpuwhy_config::Symbolize;
-use gpuwhy_ebpf::ledger::Thread;
+use gpuwhy_ebpf::ledger::{Mode, Thread};
 use gpuwhy_ebpf::stack::StackId;
 use gpuwhy_model::{Handle, Mono, Names, Process, Promise, Stack, Tid};
 
@@ -35,8 +35,9 @@ use crate::procfs::Mapping;
 /// What may block on a job or its files.
 enum Chore {
     Add(Arc<Space>, Mapping),
-    /// Reads the stack of a thread that has been asleep since its ledger looked like this.
-    Sleeper(Arc<Space>, Tid, Box<Thread>, Promise),
+    Survey(Arc<Space>),
+    /// Reads the stack of a thread, if it is still in a sleep of this sort.
+    Sleeper(Arc<Space>, Tid, Mode, Promise),
     Drop(Arc<Space>),
 }
 
@@ -95,17 +96,19 @@ fn do_chores(chores: &Receiver<Chore>, threads: &Table<u32, Thread>, jobs: &Sync
     for chore in chores {
         match chore {
             Chore::Add(space, mapping) => space.add(&mapping),
-            Chore::Sleeper(space, tid, ledger, promise) => {
-                let copy = sleeper::read(&space, &ledger.registers);
-                let is_still_asleep = threads
-                    .get(&tid.0)
-                    .is_some_and(|it| it.since == ledger.since);
-                if is_still_asleep {
-                    send(jobs, space, Source::Read(copy.into()), None, promise);
-                } else {
-                    let _ = promise.set(Names::default());
+            Chore::Sleeper(space, tid, mode, promise) => {
+                // A short sleep may end under the reader, and the next of its sort does as well.
+                let attempt = |_| {
+                    let before = threads.get(&tid.0).filter(|it| it.mode == mode)?;
+                    let copy = sleeper::read(&space, &before.registers);
+                    (threads.get(&tid.0)?.since == before.since).then_some(copy)
+                };
+                match (0..4).find_map(attempt) {
+                    Some(copy) => send(jobs, space, Source::Read(copy.into()), None, promise),
+                    None => drop(promise.set(Names::default())),
                 }
             }
+            Chore::Survey(space) => space.survey(),
             Chore::Drop(space) => drop(space),
         }
     }
@@ -136,6 +139,11 @@ impl Tracked {
         move || space.survey()
     }
 
+    pub(crate) fn surveyed_soon(self) -> Self {
+        let _ = self.chores.send(Chore::Survey(self.space.clone()));
+        self
+    }
+
     pub(crate) fn mapped(&self, mapping: Mapping) {
         let _ = self.chores.send(Chore::Add(self.space.clone(), mapping));
     }
@@ -161,7 +169,7 @@ impl Tracked {
 
     pub(crate) fn of_sleeper(&self, tid: Tid, ledger: &Thread) -> Stack {
         let promise = Promise::default();
-        let chore = Chore::Sleeper(self.space.clone(), tid, Box::new(*ledger), promise.clone());
+        let chore = Chore::Sleeper(self.space.clone(), tid, ledger.mode, promise.clone());
         let _ = self.chores.send(chore);
         Stack::promised(promise)
     }

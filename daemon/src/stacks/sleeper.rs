@@ -1,4 +1,4 @@
-//! Copies the stack of a thread that is asleep. Only now is its wait known to be long, and it cannot move.
+//! Copies the stack of a thread that is asleep. Only now is its wait known to matter, and it cannot move.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

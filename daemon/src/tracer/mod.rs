@@ -18,11 +18,13 @@ use tokio::sync::watch;
 pub(crate) use self::processes::{Exec, Processes, Role};
 use self::worker::{Message, Worker};
 use crate::discovery::Discovery;
+use crate::identity::{Identities, Selection};
 use crate::kernel::{Hooks, Kernel, Table};
 use crate::meters::Meters;
 use crate::pipeline::Outlet;
 use crate::sources::cuda::CudaSource;
 use crate::sources::scheduler::SchedulerSource;
+use crate::stamp::Stamper;
 
 /// Short enough to place the start of a slowdown, and to drain the rings in time.
 const TICK: Duration = Duration::from_millis(100);
@@ -91,7 +93,22 @@ impl Loaded {
         cuda: Option<&Cuda>,
         scheduler: Option<&Scheduler>,
         stacks: Option<&Symbolize>,
+        identities: Identities,
     ) -> anyhow::Result<Self> {
+        // The two sources share one set of processes.
+        let mut selection = Selection::default();
+        if let Some(Cuda {
+            include, exclude, ..
+        }) = cuda
+        {
+            selection.add(include, exclude)?;
+        }
+        if let Some(Scheduler {
+            include, exclude, ..
+        }) = scheduler
+        {
+            selection.add(include, exclude)?;
+        }
         let mut hooks = Hooks {
             required: Processes::HOOKS.into(),
             optional: Vec::new(),
@@ -113,7 +130,7 @@ impl Loaded {
             scheduler: scheduler
                 .map(|settings| SchedulerSource::new(settings, &kernel))
                 .transpose()?,
-            processes: Processes::new(&mut kernel)?,
+            processes: Processes::new(&mut kernel, selection, identities)?,
             kernel_losses: kernel.table("LOSSES")?,
             kernel,
         })
@@ -124,6 +141,7 @@ impl Loaded {
         outlets: Outlets,
         cuda_pids: CudaPids,
         meters: &Meters,
+        stamper: Stamper,
     ) -> anyhow::Result<Handle> {
         let (messages, inbox) = mpsc::channel();
         let (ready, readiness) = watch::channel(false);
@@ -142,6 +160,7 @@ impl Loaded {
             cuda_pids,
             meters.add("kernel"),
             messages.clone(),
+            stamper,
         );
         let runtime = tokio::runtime::Handle::current();
         thread::Builder::new()

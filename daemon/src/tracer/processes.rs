@@ -7,6 +7,7 @@ use gpuwhy_ebpf::lifecycle::{self as wire, LifecycleEvent, Scope};
 use gpuwhy_model::{Body, Change, Comm, Mono, Pid, Process, ProcessEvent};
 
 use super::Output;
+use crate::identity::{Identities, Selection};
 use crate::kernel::{self, Kernel, Ring, Table};
 use crate::procfs::{self, NANOS_PER_TICK, Stat};
 use crate::stamp;
@@ -18,6 +19,8 @@ pub(crate) enum Role {
     /// Watched for as long as it keeps waking the others.
     Waker {
         last_seen: Mono,
+        /// One if it wakes a job itself.
+        hops: u8,
     },
 }
 
@@ -68,6 +71,8 @@ pub(crate) struct Processes {
     /// New CUDA processes that may have children already.
     unsearched: Vec<Pid>,
     next_sweep: Mono,
+    pub(super) selection: Selection,
+    pub(super) identities: Identities,
 }
 
 impl Processes {
@@ -82,7 +87,11 @@ impl Processes {
     /// Opening a ledger for each thread of a larger process would hold up the tick.
     const MOST_WAKER_THREADS: u64 = 256;
 
-    pub(super) fn new(kernel: &mut Kernel) -> Result<Self, kernel::Error> {
+    pub(super) fn new(
+        kernel: &mut Kernel,
+        selection: Selection,
+        identities: Identities,
+    ) -> Result<Self, kernel::Error> {
         Ok(Self {
             table: BTreeMap::new(),
             in_kernel: kernel.table("WATCHED")?,
@@ -90,6 +99,8 @@ impl Processes {
             joined: Vec::new(),
             unsearched: Vec::new(),
             next_sweep: Mono::default(),
+            selection,
+            identities,
         })
     }
 
@@ -142,10 +153,10 @@ impl Processes {
             .is_some()
     }
 
-    pub(super) fn watch_cuda(&mut self, process: Process) {
+    pub(super) fn watch_cuda(&mut self, process: Process, parent: Pid) {
         let pid = process.pid;
         let had_family = self.in_kernel.get(&pid.0) == Some(Scope::FAMILY);
-        if self.watch(process, None, Role::Cuda) && !had_family {
+        if self.watch(process, Some(parent), Role::Cuda) && !had_family {
             self.unsearched.push(pid);
         }
     }
@@ -170,14 +181,17 @@ impl Processes {
         }
     }
 
-    /// Notes that `pid` ended a wait of a CUDA process or a descendant.
-    pub(crate) fn saw_waker(&mut self, pid: Pid, now: Mono) {
-        let role = Role::Waker { last_seen: now };
+    /// Notes that `pid` ended a wait of a watched process.
+    pub(crate) fn saw_waker(&mut self, pid: Pid, hops: u8, now: Mono) {
+        let role = Role::Waker {
+            last_seen: now,
+            hops,
+        };
         match self.table.get_mut(&pid) {
-            Some(Watched {
-                role: known @ Role::Waker { .. },
-                ..
-            }) => *known = role,
+            // Two wakers that wake each other must not keep each other watched.
+            Some(known) if matches!(known.role, Role::Waker { hops: before, .. } if hops <= before) => {
+                known.role = role
+            }
             Some(_) => {}
             None => {
                 let wakers = self
@@ -185,20 +199,22 @@ impl Processes {
                     .values()
                     .filter(|it| matches!(it.role, Role::Waker { .. }))
                     .count();
-                if wakers < Self::MOST_WAKERS
+                if wakers < Self::MOST_WAKERS / usize::from(hops.min(2))
                     && pid.0 != std::process::id()
                     && !self.is_in_kernel(pid)
                     && let Some(stat) = Stat::of_process(pid)
                     && !stat.is_kernel_thread
                     && stat.threads <= Self::MOST_WAKER_THREADS
+                    && let process = stat.process(pid)
+                    && !self.selection.excludes(&process)
                 {
-                    self.watch(stat.process(pid), None, role);
+                    self.watch(process, None, role);
                 }
             }
         }
     }
 
-    fn watch(&mut self, process: Process, parent: Option<Pid>, role: Role) -> bool {
+    fn watch(&mut self, mut process: Process, parent: Option<Pid>, role: Role) -> bool {
         let pid = process.pid;
         let scope = if matches!(role, Role::Waker { .. }) {
             Scope::PROCESS
@@ -219,6 +235,7 @@ impl Processes {
             }
             self.joined.push(pid);
         }
+        self.identities.fill(&mut process);
         self.note(process, parent, role);
         true
     }
@@ -249,14 +266,17 @@ impl Processes {
         let mut execs = Vec::new();
         for event in self.lifecycle.drain::<LifecycleEvent>() {
             let (pid, at) = (Pid(event.pid), Mono(event.at));
-            let process = Process {
+            let mut process = Process {
                 pid,
                 comm: Comm::from_bytes(&event.comm),
                 start_ticks: event.start_ns / NANOS_PER_TICK,
-                job: None,
+                identity: Default::default(),
             };
             if event.change == wire::Change::FORK {
                 let parent = Pid(event.detail);
+                if let Some(parent) = self.table.get(&parent) {
+                    self.identities.forked(parent.process.key(), &mut process);
+                }
                 output.push((
                     at,
                     self.note(process, Some(parent), Role::Descendant)
@@ -270,6 +290,7 @@ impl Processes {
             match event.change {
                 wire::Change::EXEC => {
                     watched.process.comm = process.comm;
+                    self.identities.began_program(watched.process.key());
                     execs.push(Exec {
                         pid,
                         at,
@@ -289,6 +310,9 @@ impl Processes {
             }
         }
         self.watch_earlier_descendants();
+        for watched in self.table.values_mut() {
+            self.identities.fill(&mut watched.process);
+        }
         execs
     }
 
@@ -313,7 +337,7 @@ impl Processes {
                 Some(stat) if stat.start_ticks != watched.process.start_ticks => {
                     watched.end = Some(End::Exit(None))
                 }
-                Some(_) if matches!(watched.role, Role::Waker { last_seen } if now - last_seen > Self::WAKER_EXPIRY) =>
+                Some(_) if matches!(watched.role, Role::Waker { last_seen, .. } if now - last_seen > Self::WAKER_EXPIRY) =>
                 {
                     watched.end = Some(End::LostInterest);
                 }
@@ -326,6 +350,7 @@ impl Processes {
     pub(super) fn remove_ended(&mut self, now: Mono, output: &mut Output) {
         for (pid, watched) in self.table.extract_if(.., |_, watched| watched.is_ending()) {
             self.in_kernel.remove(&pid.0);
+            self.identities.forget(watched.process.key());
             if let Some(End::Exit(status)) = watched.end {
                 let signal = status
                     .map(|status| (status & 0x7f) as u8)

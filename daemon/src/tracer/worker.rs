@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use gpuwhy_model::{Batch, Meter, Mono};
 use tokio::sync::watch;
 
-use super::{CudaPids, IDLE_TICK, KERNEL_LOSSES, Loaded, Outlets, Output, TICK, Tick};
+use super::{CudaPids, IDLE_TICK, KERNEL_LOSSES, Loaded, Outlets, Output, Role, TICK, Tick};
 use crate::discovery::{Discovery, Report, Sighting};
 use crate::procfs::Stat;
 use crate::sources::cuda::{Attachment, CudaSource};
@@ -39,6 +39,7 @@ impl Worker {
         cuda_pids: CudaPids,
         kernel_meter: Meter,
         messages: Sender<Message>,
+        stamper: Stamper,
     ) -> Self {
         Self {
             loaded,
@@ -47,7 +48,7 @@ impl Worker {
             cuda_pids,
             kernel_meter,
             messages,
-            stamper: Stamper::new(),
+            stamper,
             previous_tick: stamp::now(),
         }
     }
@@ -80,6 +81,7 @@ impl Worker {
             }
             if surveyed
                 && !*ready.borrow()
+                && !self.loaded.processes.identities.is_looking_up()
                 && self
                     .loaded
                     .cuda
@@ -101,6 +103,13 @@ impl Worker {
             return;
         };
         let process = stat.process(sighting.pid);
+        let processes = &self.loaded.processes;
+        let known = processes.get(process.pid);
+        let is_traced =
+            known.is_some_and(|it| it.role == Role::Cuda && it.process.key() == process.key());
+        if !is_traced && !processes.selection.takes(&process) {
+            return;
+        }
         // A process's first tick must not reach back over the idle time.
         if self.loaded.processes.is_empty() || self.loaded.processes.end_if_replaced(&process) {
             self.tick(false);
@@ -117,7 +126,7 @@ impl Worker {
                 drop(messages.send(Message::Attached(attachment)))
             });
         }
-        processes.watch_cuda(process);
+        processes.watch_cuda(process, stat.parent);
         if let Some(scheduler) = scheduler {
             scheduler.open_ledgers(processes);
         }
@@ -150,8 +159,9 @@ impl Worker {
         if let Some(scheduler) = scheduler {
             scheduler.open_ledgers(processes);
             let spin = cuda.as_ref().map(CudaSource::spin);
-            let sleepers = scheduler.read(tick, processes, spin, &mut scheduler_output);
+            let mut sleepers = scheduler.read(tick, processes, spin, &mut scheduler_output);
             if let Some(cuda) = cuda {
+                sleepers.extend(cuda.follow(tick.now, processes, &cuda_output, &scheduler_output));
                 cuda.sleepers_stacks(tick.now, &sleepers, processes, &mut cuda_output);
             }
         }

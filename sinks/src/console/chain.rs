@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use gpuwhy_model::text::{self, printable};
 use gpuwhy_model::{
-    Cause, Chain, Comm, Frame, IncidentState, Link, LinkState, Pid, Severity, Tid, Timestamp,
+    Cause, Chain, Comm, Culprit, Frame, IncidentState, Link, LinkState, Pid, Severity, Tid,
+    Timestamp,
 };
 
 use super::style::{Palette, Style};
@@ -16,6 +17,7 @@ const MOST_FRAMES: usize = 8;
 const MOST_FRAMES_OF_HOLDER: usize = 4;
 /// In a stack with Python frames, a native one says only which call they led to.
 const MOST_NATIVE_FRAMES: usize = 1;
+const MOST_THREADS: usize = 16;
 
 pub(super) fn write(
     time: Timestamp,
@@ -27,7 +29,19 @@ pub(super) fn write(
     if !chain.summary.is_empty() {
         writeln!(out, "  {}", printable(&chain.summary))?;
     }
-    writeln!(out, "  Cause: {}", cause(chain, palette))?;
+    if let Some(job) = chain.process.identity.brief() {
+        writeln!(out, "  Job: {job}")?;
+    }
+    let cause = (chain.cause, chain.culprit.as_ref(), chain.explained_ms);
+    writeln!(
+        out,
+        "  Cause: {}",
+        cause_text(cause, chain.lost_ms, palette)
+    )?;
+    for share in &chain.other_causes {
+        let cause = (share.cause, share.culprit.as_ref(), share.explained_ms);
+        writeln!(out, "  Also: {}", cause_text(cause, chain.lost_ms, palette))?;
+    }
     for (place, link) in chain.links.iter().enumerate() {
         // Holders of memory stand side by side, where threads wait one for the next.
         let depth = match link.state {
@@ -36,6 +50,15 @@ pub(super) fn write(
             _ => place,
         };
         write_link(link, depth, palette, out)?;
+    }
+    if !chain.threads.is_empty() {
+        writeln!(out, "  Threads:")?;
+    }
+    for link in chain.threads.iter().take(MOST_THREADS) {
+        write_link(link, 0, palette, out)?;
+    }
+    if chain.threads.len() > MOST_THREADS {
+        writeln!(out, "    and {} more", chain.threads.len() - MOST_THREADS)?;
     }
     if !chain.advice.is_empty() {
         writeln!(out, "  Advice: {}", printable(&chain.advice))?;
@@ -54,7 +77,7 @@ fn head(chain: &Chain, palette: Palette) -> String {
         IncidentState::Closed => (palette.paint(Style::Green, chain.state), ""),
     };
     let lost = match (chain.cause, chain.lost_ms) {
-        (Cause::GpuMemory, 0) => String::new(),
+        (_, 0) => String::new(),
         (_, ms) => format!(": {} lost{so_far}", palette.paint(Style::Bold, millis(ms))),
     };
     format!(
@@ -65,18 +88,19 @@ fn head(chain: &Chain, palette: Palette) -> String {
     )
 }
 
-fn cause(chain: &Chain, palette: Palette) -> String {
-    let mut text = palette.paint(Style::Bold, chain.cause);
-    if let Some(culprit) = &chain.culprit {
+fn cause_text(
+    (cause, culprit, explained_ms): (Cause, Option<&Culprit>, u64),
+    lost_ms: u64,
+    palette: Palette,
+) -> String {
+    let mut text = palette.paint(Style::Bold, cause);
+    if let Some(culprit) = culprit {
         let culprit = who(&culprit.comm, culprit.pid, culprit.tid);
         text += &format!(" by {}", palette.paint(Style::Bold, culprit));
     }
-    if chain.explained_ms > 0 && chain.lost_ms > 0 {
-        let percent = (100.0 * chain.explained_ms as f64 / chain.lost_ms as f64).min(100.0);
-        text += &format!(
-            ", which explains {} ({percent:.0}%)",
-            millis(chain.explained_ms)
-        );
+    if explained_ms > 0 && lost_ms > 0 {
+        let percent = (100.0 * explained_ms as f64 / lost_ms as f64).min(100.0);
+        text += &format!(", which explains {} ({percent:.0}%)", millis(explained_ms));
     }
     text
 }
@@ -214,7 +238,7 @@ mod tests {
         };
         assert_eq!(
             shown(&chain, Palette::Plain),
-            "2026-01-01T12:00:03.120Z WARNING slowdown in python3 (pid 4121), closed: 0 ms lost\n  Cause: unknown\n\n"
+            "2026-01-01T12:00:03.120Z WARNING slowdown in python3 (pid 4121), closed\n  Cause: unknown\n\n"
         );
     }
 

@@ -19,6 +19,7 @@ fn numbered(number: u64, body: Body) -> Arc<Event> {
         at: Mono(1),
         time: Timestamp::UNIX_EPOCH,
         host: "gpu-17".into(),
+        labels: Default::default(),
         body,
     })
 }
@@ -33,7 +34,7 @@ pub(super) fn vital(number: u64) -> Arc<Event> {
         pid: Pid(1),
         comm: "job".into(),
         start_ticks: 1,
-        job: None,
+        identity: Default::default(),
     };
     numbered(
         number,

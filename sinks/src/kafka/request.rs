@@ -72,7 +72,9 @@ impl From<Code> for Refusal {
 
 impl Request {
     pub(super) fn push(&mut self, event: &Event) -> io::Result<()> {
-        let job = event.process().and_then(|process| process.job.as_deref());
+        let job = event
+            .process()
+            .and_then(|process| process.identity.job.as_deref());
         let start = self.bytes.len();
         self.bytes
             .extend_from_slice(job.unwrap_or(&event.host).as_bytes());

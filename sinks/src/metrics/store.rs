@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, btree_map};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuwhy_model::{Event, Pid, Process, Timestamp};
+use gpuwhy_model::{Event, Identity, Pid, Process, Timestamp};
 
-use super::table::{CGROUP, GPU, JOB, PROCESS_NAME, PROCESS_PID};
+use super::table::{
+    CGROUP, CONTAINER, GPU, JOB, NAMESPACE, POD, PROCESS_NAME, PROCESS_PID, RANK, USER,
+};
 use super::{Attribute, BOUNDS, Instrument, Metric, Point, Value};
 
 /// Long enough for a scrape every minute to see a process's final values.
@@ -161,15 +163,15 @@ impl Store {
     }
 
     /// Notes a record about `process`. Its series start again if it has taken over an earlier
-    /// one's pid, or if `new_program` changes its name.
+    /// one's pid, if `new_program` changes its name, or if more is known of it.
     pub(super) fn meet(&mut self, host: &Arc<str>, process: &Process, new_program: bool) {
         let key = (host.clone(), Key::Process(process.pid));
         let Some(group) = self.groups.get_mut(&key) else {
             return;
         };
         let Some(known) = &group.process else { return };
-        let renamed = (new_program && known.comm != process.comm)
-            || (known.job.is_none() && process.job.is_some());
+        let renamed =
+            (new_program && known.comm != process.comm) || is_better_known(process, known);
         // No two boots share a clock, so a pid is also new once its known holder is long gone.
         let succeeded = process.start_ticks > known.start_ticks
             || (!group.is(process) && self.now.abs_diff(group.seen) > AFTER_EXIT);
@@ -279,8 +281,31 @@ impl Subject<'_> {
 pub(crate) fn process_attributes(process: &Process) -> Vec<(&'static str, Attribute)> {
     let pid = (PROCESS_PID, Attribute::Int(process.pid.0.into()));
     let mut attributes = vec![pid, text(PROCESS_NAME, process.comm.as_str())];
-    attributes.extend(process.job.as_deref().map(|job| text(JOB, job)));
+    attributes.extend(identity_attributes(&process.identity));
     attributes
+}
+
+fn identity_attributes(identity: &Identity) -> Vec<(&'static str, Attribute)> {
+    let named = |key, name: &Option<Arc<str>>| name.as_deref().map(|name| text(key, name));
+    let attributes = [
+        named(JOB, &identity.job),
+        identity
+            .rank
+            .map(|rank| (RANK, Attribute::Int(rank.into()))),
+        named(USER, &identity.user),
+        named(CONTAINER, &identity.container),
+        named(POD, &identity.pod),
+        named(NAMESPACE, &identity.namespace),
+    ];
+    attributes.into_iter().flatten().collect()
+}
+
+/// A record from before its identity was looked up can come after one that has it.
+fn is_better_known(process: &Process, known: &Process) -> bool {
+    process.identity != known.identity && {
+        let [new, old] = [process, known].map(|it| identity_attributes(&it.identity));
+        new != old && new.len() >= old.len()
+    }
 }
 
 fn text(key: &'static str, text: &str) -> (&'static str, Attribute) {

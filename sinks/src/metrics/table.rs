@@ -26,6 +26,11 @@ pub(super) const PROCESS_PID: &str = "process.pid";
 pub(super) const PROCESS_NAME: &str = "process.executable.name";
 /// Not `job`, which Prometheus sets to the name of the scrape.
 pub(super) const JOB: &str = "gpuwhy.job";
+pub(super) const RANK: &str = "gpuwhy.rank";
+pub(super) const USER: &str = "process.real_user.name";
+pub(super) const CONTAINER: &str = "container.name";
+pub(super) const POD: &str = "k8s.pod.name";
+pub(super) const NAMESPACE: &str = "k8s.namespace.name";
 pub(super) const CGROUP: &str = "cgroup.path";
 /// The UUID, which is also what dcgm-exporter goes by.
 pub(crate) const GPU: &str = "hw.id";

@@ -204,12 +204,15 @@ fn a_job_that_becomes_known_becomes_an_attribute() {
             .len(),
         4
     );
-    job.job = Some("slurm:7".into());
+    let unknown = job.clone();
+    std::sync::Arc::make_mut(&mut job.identity).job = Some("slurm:7".into());
     let points = registry.points(&at(1, calls(&job, "cuA", 1)));
     assert_eq!(
         points[0].attributes[2],
         ("gpuwhy.job", Attribute::Text("slurm:7".into()))
     );
+    let late = registry.points(&at(2, calls(&unknown, "cuA", 1)));
+    assert_eq!(late[0].series, points[0].series);
 }
 
 #[test]

@@ -3,10 +3,19 @@
 use std::time::Duration;
 
 use gpuwhy_model::text::duration;
-use gpuwhy_model::{Chain, Link};
+use gpuwhy_model::{Chain, Link, Process};
 
 pub(super) fn process(chain: &Chain) -> String {
-    format!("{} ({})", chain.process.comm, chain.process.pid)
+    let Process {
+        comm,
+        pid,
+        identity,
+        ..
+    } = &chain.process;
+    match identity.brief() {
+        Some(job) => format!("{comm} ({pid}, {job})"),
+        None => format!("{comm} ({pid})"),
+    }
 }
 
 pub(super) fn culprit(chain: &Chain) -> Option<String> {

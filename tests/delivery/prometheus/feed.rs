@@ -91,7 +91,10 @@ pub(crate) fn everything() -> Vec<Value> {
             "kernel_name": "gemm", "stack": [{"function": "f", "module": "m"}, {"function": "[truncated]"}],
         })
     };
-    let peer = json!({"pid": 9, "tid": 10, "comm": "a", "process_comm": "b", "cpu": 1, "ns": 5});
+    let peer = json!({
+        "pid": 9, "tid": 10, "comm": "a", "process_comm": "b", "cpu": 1, "from": "blocked_pipe", "ns": 5,
+        "states_ns": {"running": 5},
+    });
     let stall = json!({"some_avg10": 0.5, "some_ns": 2, "full_avg10": 0.25, "full_ns": 1});
     let pressure = json!({"cpu": stall, "memory": stall, "io": stall});
     let frame = json!({"function": "f", "module": "m", "file": "f.py", "line": 1});
@@ -118,12 +121,14 @@ pub(crate) fn everything() -> Vec<Value> {
         json!({
             "kind": "thread_time", "process": process, "interval_ns": 9, "tid": 7, "comm": "python3",
             "states_ns": {"running": 4, "runnable": 5}, "runnable_device_busy_ns": 1, "cpu_held_by": [peer],
-            "woken_by": [peer], "minor_faults": 2, "major_faults": 1, "pages_allocated": 3,
+            "woken_by": [peer], "minor_faults": 2, "major_faults": 1, "pages_allocated": 3, "cpus_allowed": 2,
         }),
         json!({
             "kind": "chain", "incident": "1", "state": "closed", "severity": "warning", "process": process,
             "symptom": "stall", "started": "2026-01-01T11:59:00Z", "lost_ms": 2, "explained_ms": 1, "cause": "device",
-            "culprit": {"pid": 7, "tid": 8, "comm": "loader"}, "summary": "s", "advice": "a",
+            "culprit": {"pid": 7, "tid": 8, "comm": "loader"}, "summary": "s", "advice": "a", "period_ms": 9,
+            "other_causes": [{"cause": "sleep", "explained_ms": 1, "culprit": {"pid": 9, "comm": "b"}}],
+            "threads": [{"pid": 9, "tid": 9, "comm": "b", "state": "dead", "signal": 7, "exit_code": 1, "ms": 0}],
             "links": [{"pid": 7, "tid": 7, "comm": "python3", "state": "cuda", "ms": 1, "detail": "d", "stack": [frame]}],
         }),
         json!({"kind": "process_event", "process": process, "event": "fork", "parent": 1}),
@@ -139,9 +144,10 @@ pub(crate) fn everything() -> Vec<Value> {
             "load": {"avg1": 1, "avg5": 2, "avg15": 3},
             "memory": {"total_bytes": 8, "available_bytes": 4, "free_bytes": 2, "cached_bytes": 2},
             "swap": {"total_bytes": 8, "used_bytes": 1},
+            "tcp": {"segments_sent": 9, "segments_retransmitted": 1},
             "paging": {
                 "page_faults": 9, "major_faults": 1, "pages_allocated": 1, "pages_swapped_in": 1, "pages_swapped_out": 1,
-                "reclaim_stalls": 1, "compaction_stalls": 1, "oom_kills": 1,
+                "refaults": 1, "reclaim_stalls": 1, "compaction_stalls": 1, "oom_kills": 1,
             },
             "cgroups": [{
                 "path": "/job", "memory_path": "/memory", "pids": [7], "cpu_ns": 1, "cpu_limit": 1.5, "periods": 2,

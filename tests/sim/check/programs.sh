@@ -43,6 +43,12 @@ slow='"seconds":(0\.[1-9]|[1-9])'
 for command in 'kernel-us 4000' 'host-us 40000' 'sleep-us 40000' 'once '{kernel,sleep,poll}'-ms 100'; do
     expect "\"ack\",\"step\":0,.*$slow" "$command\ngo\n" job "${quick[@]}" --paused
 done
+helpers=(--loaders 2 --loader-us 100 --relays 'futex,pipe,socket,poll,child' --logger)
+for command in {step,producer,logger}' '{burn,sleep}' 40000' 'once compile-ms 100' 'once free-pinned-ms 100'; do
+    expect "$slow.*status=0" "$command\ngo\n" job "${quick[@]}" "${helpers[@]}" --paused
+done
+expect 'status=135' 'step bus 1\ngo\n' job "${quick[@]}" --paused
+expect 'child last.*status=2' '' job --relays child,pipe
 expect '"error".*"ack".*"done","steps":0,.*status=0' 'faster\nquit\n' job --paused
 expect '"done".*status=0' '' job
 expect 'unknown option.*status=2' '' job --speed 3

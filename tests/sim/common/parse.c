@@ -34,7 +34,7 @@ char *next_line(void) {
     return line;
 }
 
-static bool parse_choice(const char *text, const char *choices, uint64_t *position) {
+bool parse_choice(const char *text, const char *choices, uint64_t *position) {
     for (*position = 0; *choices; ++*position) {
         size_t length = strcspn(choices, "|");
         if (strlen(text) == length && strncmp(text, choices, length) == 0)

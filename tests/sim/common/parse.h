@@ -26,6 +26,9 @@ void parse_options(char **argv, const struct option_spec *specs);
 // Reads a decimal number. A null `text` is a mistake like any other.
 bool parse_number(const char *text, uint64_t max, uint64_t *number);
 
+// Finds the position of `text` among words such as "a|b".
+bool parse_choice(const char *text, const char *choices, uint64_t *position);
+
 // Takes the first word off `*line`. Null when none is left.
 char *next_word(char **line);
 

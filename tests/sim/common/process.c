@@ -1,6 +1,7 @@
 #include "common/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
@@ -30,6 +31,19 @@ void die_with(pid_t parent) {
     must(prctl(PR_SET_PDEATHSIG, SIGKILL), "ask to die with the parent");
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
+}
+
+pid_t fork_helper(const char *name) {
+    pid_t parent = getpid(), child = fork();
+    must(child, "fork");
+    if (child == 0) {
+        die_with(parent);
+        set_name(name);
+        int null = open("/dev/null", O_RDWR);
+        dup2(null, STDIN_FILENO);
+        dup2(null, STDOUT_FILENO);
+    }
+    return child;
 }
 
 void set_name(const char *name) {

@@ -11,12 +11,16 @@
 #include "common/report.h"
 
 static pthread_barrier_t start;
-static uint64_t deadline;
+static uint64_t began, deadline, burst_ms, every_ms = 1000;
 
 // Any thread ends the process: under SCHED_FIFO only one of them ever gets the CPU.
 static void *spin(void *unused) {
     (void)unused;
     pthread_barrier_wait(&start);
+    for (uint64_t from = began; burst_ms && from < deadline; from += every_ms * MS) {
+        sleep_until(from);
+        spin_until(from + burst_ms * MS);
+    }
     spin_until(deadline);
     _exit(EXIT_SUCCESS);
 }
@@ -33,6 +37,8 @@ int main(int argc, char **argv) {
         {"--threads", .number = &threads, .min = 1, .max = 1024},
         {"--fifo", .flag = &fifo},
         {"--seconds", .number = &seconds, .min = 1},
+        {"--burst-ms", .number = &burst_ms},
+        {"--every-ms", .number = &every_ms, .min = 1},
         {0},
     };
     parse_options(argv, specs);
@@ -42,7 +48,8 @@ int main(int argc, char **argv) {
     if (fifo)
         must(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1}),
              "use SCHED_FIFO");
-    deadline = now() + seconds * SECOND;
+    began = now();
+    deadline = began + seconds * SECOND;
     pthread_barrier_init(&start, NULL, (unsigned)threads);
     for (uint64_t thread = 1; thread < threads; thread++)
         start_thread(NULL, spin, NULL);

@@ -1,6 +1,7 @@
 #include "job/control.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,10 +21,35 @@ static const struct {
     const char *prefix;
     uint64_t *value;
 } settings[] = {
-    {"kernel-us ", &next.kernel_us},         {"host-us ", &next.host_us},
-    {"sleep-us ", &next.sleep_us},           {"once kernel-ms ", &next.once_kernel_ms},
-    {"once sleep-ms ", &next.once_sleep_ms}, {"once poll-ms ", &next.once_poll_ms},
+    {"kernel-us ", &next.kernel_us},
+    {"host-us ", &next.host_us},
+    {"sleep-us ", &next.sleep_us},
+    {"spin-threads ", &next.spin_threads},
+    {"sync-every ", &next.sync_every},
+    {"churn-every ", &next.churn_every},
+    {"recapture-us ", &next.recapture_us},
+    {"once kernel-ms ", &next.once.kernel_ms},
+    {"once sleep-ms ", &next.once.sleep_ms},
+    {"once poll-ms ", &next.once.poll_ms},
+    {"once compile-ms ", &next.once.compile_ms},
+    {"once free-pinned-ms ", &next.once.free_pinned_ms},
+    {"once deadlock ", &next.once.deadlock},
+    {"once hoard ", &next.once.hoard},
 };
+
+// As in `loader disk 5000`, perhaps after `once`.
+static bool apply_chore(const char *line) {
+    char words[64], *rest = words;
+    bool is_once = strncmp(line, "once ", 5) == 0;
+    snprintf(words, sizeof words, "%s", line + (is_once ? 5 : 0));
+    const char *who = next_word(&rest), *what = next_word(&rest);
+    uint64_t doer, chore, amount;
+    if (!what || !parse_choice(who, DOERS, &doer) || !parse_choice(what, CHORES, &chore) ||
+        !parse_number(rest, MAX_NUMBER, &amount))
+        return false;
+    (is_once ? next.once.chores : next.chores)[doer].amounts[chore] = amount;
+    return true;
+}
 
 static bool apply(const char *line) {
     if (strcmp(line, "go") == 0) {
@@ -43,7 +69,7 @@ static bool apply(const char *line) {
             return true;
         }
     }
-    return false;
+    return apply_chore(line);
 }
 
 static void *serve(void *unused) {
@@ -85,7 +111,10 @@ bool control_next_step(uint64_t steps_done, struct orders *orders) {
         return false;
     current_step = steps_done + 1;
     *orders = next;
-    next.once_kernel_ms = next.once_sleep_ms = next.once_poll_ms = 0;
+    for (int doer = 0; doer < DOER_COUNT; doer++)
+        for (int chore = 0; chore < CHORE_COUNT; chore++)
+            orders->chores[doer].amounts[chore] += next.once.chores[doer].amounts[chore];
+    next.once = (struct once){0};
     pthread_mutex_unlock(&mutex);
     return true;
 }

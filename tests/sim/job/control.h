@@ -4,10 +4,20 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "job/chore.h"
+
+#define DOERS "step|loader|producer|logger"
+enum { BY_STEP, BY_LOADER, BY_PRODUCER, BY_LOGGER, DOER_COUNT };
+
 // What one step is asked to do.
 struct orders {
     uint64_t kernel_us, host_us, sleep_us;
-    uint64_t once_kernel_ms, once_sleep_ms, once_poll_ms;
+    uint64_t spin_threads, sync_every, churn_every, recapture_us;
+    struct chores chores[DOER_COUNT];
+    struct once {
+        uint64_t kernel_ms, sleep_ms, poll_ms, compile_ms, free_pinned_ms, deadlock, hoard;
+        struct chores chores[DOER_COUNT];
+    } once;
 };
 
 // Starts the `control` thread, and reports `ready` before that thread can answer anything.

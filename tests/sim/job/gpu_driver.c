@@ -29,8 +29,12 @@ static void launch(uint64_t duration) {
     CALL(cuLaunchKernel, kernel, 1, 1, 1, 32, 1, 1, 0, stream, parameters, NULL);
 }
 
-static void wait_for_work(void) {
+static void read_value(void) {
     float value;
+    CALL(cuMemcpyDtoH_v2, &value, loss, sizeof value);
+}
+
+static void wait_for_work(void) {
     switch (options.wait) {
     case WAIT_STREAM:
         CALL(cuStreamSynchronize, stream);
@@ -43,7 +47,7 @@ static void wait_for_work(void) {
         CALL(cuCtxSynchronize_v2, context);
         break;
     case WAIT_COPY:
-        CALL(cuMemcpyDtoH_v2, &value, loss, sizeof value);
+        read_value();
         break;
     case WAIT_POLL:
         library_poll("cuStreamQuery", stream);
@@ -68,5 +72,22 @@ static void launch_graph(CUgraphExec exec) {
     CALL(cuGraphLaunch, exec, stream);
 }
 
-const struct gpu driver_gpu = {open_gpu,      join,        launch,      wait_for_work,
-                               begin_capture, end_capture, launch_graph};
+static void cycle_memory(bool is_pinned) {
+    CUdeviceptr block;
+    void *pinned;
+    if (is_pinned) {
+        CALL(cuMemAllocHost_v2, &pinned, BLOCK_BYTES);
+        CALL(cuMemFreeHost, pinned);
+    } else {
+        CALL(cuMemAlloc_v2, &block, BLOCK_BYTES);
+        CALL(cuMemFree_v2, block);
+    }
+}
+
+static void load_module(void) {
+    CUmodule module;
+    CALL(cuModuleLoadData, &module, "");
+}
+
+const struct gpu driver_gpu = {open_gpu,    join,         launch,     wait_for_work, begin_capture,
+                               end_capture, launch_graph, read_value, cycle_memory,  load_module};

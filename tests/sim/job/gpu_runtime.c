@@ -29,8 +29,12 @@ static void launch(uint64_t duration) {
     CALL(cudaLaunchKernel, kernel_stub, grid, block, parameters, 0, stream);
 }
 
-static void wait_for_work(void) {
+static void read_value(void) {
     float value;
+    CALL(cudaMemcpy, &value, loss, sizeof value, cudaMemcpyDeviceToHost);
+}
+
+static void wait_for_work(void) {
     switch (options.wait) {
     case WAIT_STREAM:
         CALL(cudaStreamSynchronize, stream);
@@ -43,7 +47,7 @@ static void wait_for_work(void) {
         CALL(cudaDeviceSynchronize);
         break;
     case WAIT_COPY:
-        CALL(cudaMemcpy, &value, loss, sizeof value, cudaMemcpyDeviceToHost);
+        read_value();
         break;
     case WAIT_POLL:
         library_poll("cudaStreamQuery", stream);
@@ -68,5 +72,22 @@ static void launch_graph(CUgraphExec exec) {
     CALL(cudaGraphLaunch, exec, stream);
 }
 
-const struct gpu runtime_gpu = {open_gpu,      join,        launch,      wait_for_work,
-                                begin_capture, end_capture, launch_graph};
+static void cycle_memory(bool is_pinned) {
+    void *block;
+    if (is_pinned) {
+        CALL(cudaHostAlloc, &block, BLOCK_BYTES, 0);
+        CALL(cudaFreeHost, block);
+    } else {
+        CALL(cudaMalloc, &block, BLOCK_BYTES);
+        CALL(cudaFree, block);
+    }
+}
+
+// As Triton does, it goes to the driver for this.
+static void load_module(void) {
+    CUmodule module;
+    CALL(cuModuleLoadData, &module, "");
+}
+
+const struct gpu runtime_gpu = {open_gpu,    join,         launch,     wait_for_work, begin_capture,
+                                end_capture, launch_graph, read_value, cycle_memory,  load_module};

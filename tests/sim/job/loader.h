@@ -1,8 +1,10 @@
-// A child process that prepares the batches, as a DataLoader worker does.
+// Child processes that make batches, as a data loader's workers do.
 #pragma once
 
-// Returns the child's pid. It forks, so it comes before any thread is started.
-int loader_start(void);
+#include "job/chore.h"
 
-// Blocks until a batch is there.
-void loader_take_batch(void);
+// Returns the first one's pid.
+int loaders_start(void);
+
+// The next batch that this loader makes comes with the chores.
+void loaders_take_batch(const struct chores *chores);

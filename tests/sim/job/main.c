@@ -10,6 +10,7 @@
 #include "job/launcher.h"
 #include "job/loader.h"
 #include "job/options.h"
+#include "job/relay.h"
 #include "job/step.h"
 
 static const struct gpu *gpu;
@@ -31,7 +32,9 @@ static void start(void) {
     gpu = options.api == API_RUNTIME ? &runtime_gpu : &driver_gpu;
     gpu->open();
     // Forked with the libraries mapped, as PyTorch's workers are.
-    int loader_pid = options.loader_us ? loader_start() : 0;
+    int loader_pid = options.loader_us ? loaders_start() : 0;
+    if (options.relays)
+        relays_start();
     for (uint64_t thread = 0; thread < options.idle_threads; thread++)
         start_thread("idle", idle, NULL);
     if (options.launcher_thread) {

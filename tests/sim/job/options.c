@@ -15,6 +15,9 @@ struct options options = {
     .steps = UNTIL_TOLD,
     .warmup_factor = 3,
     .loader_cpu = ANY_CPU,
+    .loaders = 1,
+    .bunch = 1,
+    .compiler = "ptxas",
 };
 
 static const struct option_spec specs[] = {
@@ -35,6 +38,13 @@ static const struct option_spec specs[] = {
     {"--graph", .flag = &options.graph},
     {"--loader-us", .number = &options.loader_us},
     {"--loader-cpu", .number = &options.loader_cpu, .max = CPU_SETSIZE - 1},
+    {"--loaders", .number = &options.loaders, .min = 1, .max = MAX_LOADERS},
+    {"--relays", .text = &options.relays},
+    {"--logger", .flag = &options.logger},
+    {"--bunch", .number = &options.bunch, .min = 1},
+    {"--data", .text = &options.data},
+    {"--port", .number = &options.port, .max = UINT16_MAX},
+    {"--compiler", .text = &options.compiler},
     {"--warmup-steps", .number = &options.warmup_steps},
     {"--warmup-factor", .factor = &options.warmup_factor},
     {"--steps", .number = &options.steps},
@@ -48,6 +58,6 @@ void read_options(char **argv) {
     parse_options(argv, specs);
     if (options.waits > options.launches)
         fail(EXIT_USAGE, "--waits cannot exceed --launches: each wait follows at least one launch");
-    if (options.loader_cpu != ANY_CPU && !options.loader_us)
-        fail(EXIT_USAGE, "--loader-cpu needs --loader-us");
+    if (options.loader_cpu != ANY_CPU && !options.loader_us && !options.relays && !options.logger)
+        fail(EXIT_USAGE, "--loader-cpu needs --loader-us, --relays or --logger");
 }

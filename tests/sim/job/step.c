@@ -9,10 +9,13 @@
 #include "job/launcher.h"
 #include "job/loader.h"
 #include "job/options.h"
+#include "job/relay.h"
+#include "job/rivals.h"
 
 // The launches before one wait.
 struct part {
     const struct gpu *gpu;
+    const struct orders *orders;
     struct totals *totals;
     uint64_t index, launches;
     uint64_t kernel_ns, host_ns_per_launch, long_kernel_ns;
@@ -81,8 +84,9 @@ static void replay(const struct part *part) {
     } graphs[MAX_WAITS];
 
     CUgraphExec *exec = &graphs[part->index].exec;
-    if (!*exec || graphs[part->index].kernel_ns != part->kernel_ns) {
+    if (!*exec || graphs[part->index].kernel_ns != part->kernel_ns || part->orders->recapture_us) {
         part->gpu->begin_capture();
+        host_work(part->orders->recapture_us * US * part->launches / options.launches);
         for (uint64_t kernel = 0; kernel < part->launches; kernel++)
             launch(part, part->kernel_ns);
         part->gpu->end_capture(exec);
@@ -91,6 +95,18 @@ static void replay(const struct part *part) {
     host_work(part->host_ns_per_launch * part->launches);
     part->gpu->launch_graph(*exec);
     part->totals->graph_launches++;
+}
+
+NAMED void log_loss(const struct gpu *gpu) {
+    gpu->read_value();
+}
+
+NAMED void borrow_scratch(const struct gpu *gpu) {
+    gpu->cycle_memory(false);
+}
+
+static bool is_due(const struct part *part, uint64_t every) {
+    return every && part->totals->launches % every == 0;
 }
 
 static void submit(void *argument) {
@@ -102,8 +118,13 @@ static void submit(void *argument) {
         return;
     }
     for (uint64_t kernel = 0; kernel < part->launches; kernel++) {
-        host_work(part->host_ns_per_launch);
+        if (is_due(part, options.bunch))
+            host_work(part->host_ns_per_launch * options.bunch);
         launch(part, part->kernel_ns);
+        if (is_due(part, part->orders->sync_every))
+            log_loss(part->gpu);
+        if (is_due(part, part->orders->churn_every))
+            borrow_scratch(part->gpu);
     }
 }
 
@@ -117,21 +138,29 @@ static void wait_for_request(uint64_t timeout_ms) {
 
 static void wait_for_input(const struct orders *orders) {
     if (options.loader_us)
-        loader_take_batch();
-    uint64_t sleep_ns = orders->sleep_us * US + orders->once_sleep_ms * MS;
+        loaders_take_batch(&orders->chores[BY_LOADER]);
+    if (options.relays)
+        relays_ask(&orders->chores[BY_PRODUCER]);
+    do_chores(&orders->chores[BY_STEP]);
+    if (orders->once.hoard)
+        hoard_memory();
+    uint64_t sleep_ns = orders->sleep_us * US + orders->once.sleep_ms * MS;
     if (sleep_ns)
         sleep_until(now() + sleep_ns);
-    if (orders->once_poll_ms)
-        wait_for_request(orders->once_poll_ms);
+    if (orders->once.poll_ms)
+        wait_for_request(orders->once.poll_ms);
 }
 
 void run_step(const struct gpu *gpu, const struct orders *orders, struct totals *totals) {
     wait_for_input(orders);
+    meet_rivals(gpu, orders);
     if (options.rounds)
         add_ideal_time(totals);
 
-    struct part part = {
-        .gpu = gpu, .totals = totals, .long_kernel_ns = orders->once_kernel_ms * MS};
+    struct part part = {.gpu = gpu,
+                        .orders = orders,
+                        .totals = totals,
+                        .long_kernel_ns = orders->once.kernel_ms * MS};
     part.host_ns_per_launch = vary(orders->host_us * US, totals->steps) / options.launches;
     // A graph's kernels are fixed when it is captured.
     part.kernel_ns =

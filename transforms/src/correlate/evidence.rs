@@ -1,28 +1,35 @@
-//! Where the lost time went: which states grew against the baseline, and whom those threads waited for.
+//! A stretch in which time was lost, set against how the job ran before.
 
-use gpuwhy_model::{CallInFlight, Link, LinkState, Peer, Pid, State, ThreadTime, Tid};
+use std::ops::Range;
 
+use gpuwhy_model::{CallInFlight, Culprit, Link, Mono, Peer, Pid, Sleep, State, ThreadTime, Tid};
+
+use super::calls::Figure;
+use super::scene::{Period, Scene};
 use super::timeline::{Profile, ThreadSum};
 
 pub(super) struct Evidence<'a> {
-    pub pid: Pid,
+    pub scene: &'a Scene<'a>,
+    pub when: Range<Mono>,
     /// In seconds, like every time here.
     pub lost: f64,
     pub feeders: Vec<Tid>,
-    /// The calls in flight, if the job is stalled just now.
-    pub stuck_in: &'a [(Tid, CallInFlight)],
-    pub usual: &'a Profile,
-    pub during: Profile,
+    /// Whether the job is stalled just now, so that its waits have not ended.
+    pub is_stalled: bool,
+    /// Whether what was lost is the GPU's idle time, and there is no baseline.
+    pub is_starved: bool,
+    pub needless_waits: Option<Waits>,
+    /// Of culprits that did about equal harm, this one stays.
+    pub named: Option<&'a Culprit>,
+    pub usual: &'a Period,
+    pub during: Period,
 }
 
-/// How much of the lost time a state accounts for, and the way from a feeding thread to it.
-#[derive(Default)]
-pub(super) struct Trail {
-    pub seconds: f64,
-    /// The blocked threads on the main way, from the feeding thread on.
-    pub blocked: Vec<Link>,
-    /// The threads that were in the state, each with its part. The main way's comes first.
-    pub ends: Vec<(Tid, f64)>,
+/// How often a job waits for the device.
+#[derive(Clone, Copy)]
+pub(super) struct Waits {
+    pub per_second: f64,
+    pub launches_between: f64,
 }
 
 pub(super) fn seconds(ns: u64) -> f64 {
@@ -33,12 +40,72 @@ pub(super) fn millis(seconds: f64) -> u64 {
     (seconds * 1e3).round() as u64
 }
 
-impl Evidence<'_> {
-    const MOST_HOPS: usize = 5;
-    const MOST_WAKERS: usize = 8;
+/// A record lists only the longest peers. This is the most time that a crowd of shorter ones is taken to
+/// have had: without a bound, a few brief visitors would be blamed for what nobody was seen to do.
+pub(super) fn most_unlisted(peers: &[Peer]) -> f64 {
+    const CROWD: f64 = 500.0;
+    let shortest = peers.iter().map(|it| it.ns).min();
+    shortest
+        .filter(|_| peers.len() >= ThreadTime::MAX_PEERS)
+        .map_or(0.0, |ns| CROWD * seconds(ns))
+}
+
+impl<'a> Evidence<'a> {
+    /// `fed_since` says which threads count as feeding the GPU.
+    pub(super) fn new(
+        scene: &'a Scene<'a>,
+        usual: &'a Period,
+        fed_since: Mono,
+        when: Range<Mono>,
+        lost: f64,
+    ) -> Self {
+        Self {
+            scene,
+            during: scene.period(&when, usual),
+            when,
+            lost,
+            feeders: scene.rhythm.feeders(fed_since),
+            is_stalled: false,
+            is_starved: false,
+            needless_waits: None,
+            named: None,
+            usual,
+        }
+    }
+
+    pub(super) fn pid(&self) -> Pid {
+        self.scene.process.pid
+    }
 
     pub(super) fn thread(&self, tid: Tid) -> Option<&ThreadSum> {
-        self.during.threads.get(&tid)
+        self.during.profile.threads.get(&tid)
+    }
+
+    /// The wait that the thread is in, if the job is stalled.
+    pub(super) fn sleep(&self, tid: Tid) -> Option<&Sleep> {
+        let timeline = self.scene.stage.timelines.get(self.thread(tid)?.pid)?;
+        timeline.sleep(tid).filter(|_| self.is_stalled)
+    }
+
+    /// The call that the thread is in, if the job is stalled.
+    pub(super) fn stuck_in(&self, tid: Tid) -> Option<&CallInFlight> {
+        let mut calls = self
+            .scene
+            .rhythm
+            .in_flight()
+            .iter()
+            .filter(|_| self.is_stalled);
+        calls
+            .find(|(caller, _)| *caller == tid)
+            .map(|(_, call)| call)
+    }
+
+    /// What turns a figure of the baseline into the usual one for the same progress.
+    pub(super) fn scale(&self) -> f64 {
+        let productive = (self.during.profile.seconds - self.lost).max(0.0);
+        Some(productive / self.usual.profile.seconds)
+            .filter(|it| it.is_finite())
+            .unwrap_or(0.0)
     }
 
     /// How much more of something the thread had than it usually has for the same progress.
@@ -49,13 +116,31 @@ impl Evidence<'_> {
                 .get(&tid)
                 .map_or(0.0, |thread| seconds(of(&thread.time)))
         };
-        let productive = (self.during.seconds - self.lost).max(0.0);
-        total(&self.during)
-            - total(self.usual) * productive / self.usual.seconds.max(f64::MIN_POSITIVE)
+        total(&self.during.profile) - total(&self.usual.profile) * self.scale()
     }
 
     pub(super) fn state_growth(&self, tid: Tid, state: State) -> f64 {
         self.growth(tid, |time| time.states_ns[state])
+    }
+
+    pub(super) fn call_growth(&self, figure: Figure) -> f64 {
+        self.during.calls.get(figure) - self.usual.calls.get(figure) * self.scale()
+    }
+
+    /// The growth of a figure of one of the thread's peers.
+    pub(super) fn peer_growth(
+        &self,
+        tid: Tid,
+        peers: fn(&ThreadTime) -> &[Peer],
+        peer: &Peer,
+        of: impl Fn(&Peer) -> u64,
+    ) -> f64 {
+        self.growth(tid, |time| {
+            peers(time)
+                .iter()
+                .find(|it| it.is_like(peer))
+                .map_or(0, &of)
+        })
     }
 
     /// The peers whose time grew, by how much, most first.
@@ -64,166 +149,109 @@ impl Evidence<'_> {
         tid: Tid,
         peers: fn(&ThreadTime) -> &[Peer],
     ) -> Vec<(&Peer, f64)> {
-        let growth = |peer: Tid| {
-            self.growth(tid, |time| {
-                peers(time)
-                    .iter()
-                    .find(|it| it.tid == peer)
-                    .map_or(0, |it| it.ns)
-            })
-        };
         let listed = self
             .thread(tid)
             .map_or(&[][..], |thread| peers(&thread.time));
         let mut grown: Vec<_> = listed
             .iter()
-            .map(|peer| (peer, growth(peer.tid)))
+            .map(|peer| (peer, self.peer_growth(tid, peers, peer, |it| it.ns)))
             .filter(|&(_, growth)| growth > 0.0)
             .collect();
         grown.sort_by(|a, b| b.1.total_cmp(&a.1));
         grown
     }
 
-    /// The state that grew most among those that pass `filter`.
-    pub(super) fn leading_state(
-        &self,
-        tid: Tid,
-        filter: impl Fn(State) -> bool,
-    ) -> Option<(State, f64)> {
-        let states = State::ALL.into_iter().filter(|&state| filter(state));
-        states
-            .map(|state| (state, self.state_growth(tid, state)))
-            .max_by(|a, b| a.1.total_cmp(&b.1))
-    }
-
-    pub(super) fn link(
-        &self,
-        tid: Tid,
-        state: LinkState,
-        seconds: f64,
-        detail: Option<String>,
-    ) -> Option<Link> {
+    pub(super) fn link(&self, tid: Tid, state: State, seconds: f64) -> Option<Link> {
         let ThreadSum { pid, time } = self.thread(tid)?;
+        let call = self
+            .stuck_in(tid)
+            .filter(|_| !state.is_blocked() && state != State::Running);
         Some(Link {
             pid: *pid,
             tid,
             comm: time.comm.clone(),
-            state,
-            ms: millis(seconds.min(self.lost)),
-            detail,
-            stack: Default::default(),
+            state: state.into(),
+            ms: millis(seconds),
+            detail: call
+                .map(|it| format!("in {}", it.function))
+                .or(detail(state).map(str::to_owned)),
+            stack: self.scene.stack(*pid, tid, state, &self.when),
         })
     }
 
-    /// The best trail from any feeding thread. `own` gives a thread's own part.
-    pub(super) fn trail(&self, own: impl Fn(Tid) -> f64) -> Trail {
-        let trails = self
-            .feeders
-            .iter()
-            .map(|&tid| self.follow(tid, self.lost, &mut Vec::new(), &own));
-        // Of two that explain about as much, the direct one is plainer.
-        let merit = |trail: &Trail| trail.seconds * (1.0 - 0.1 * trail.blocked.len() as f64);
-        trails
-            .max_by(|a, b| merit(a).total_cmp(&merit(b)))
-            .unwrap_or_default()
+    /// A thread of the job's own process, or else the whole process that it is in.
+    pub(super) fn culprit(&self, tid: Tid) -> Option<Culprit> {
+        let ThreadSum { pid, time } = self.thread(tid)?;
+        Some(if *pid == self.pid() {
+            Culprit {
+                pid: *pid,
+                tid: Some(tid),
+                comm: time.comm.clone(),
+            }
+        } else {
+            let comm = self.scene.stage.timelines.get(*pid)?.process.comm.clone();
+            Culprit {
+                pid: *pid,
+                tid: None,
+                comm,
+            }
+        })
     }
 
-    /// A waker can account for no more than the waits that it ended grew by.
-    fn follow(&self, tid: Tid, limit: f64, way: &mut Vec<Tid>, own: &impl Fn(Tid) -> f64) -> Trail {
-        let seconds = own(tid).min(limit).max(0.0);
-        let mut trail = Trail {
-            seconds,
-            blocked: Vec::new(),
-            ends: vec![(tid, seconds)],
-        };
-        let blocked = self.growth(tid, |time| {
-            time.states_ns
-                .iter()
-                .filter(|(state, _)| state.is_blocked())
-                .fold(0, |sum, (_, ns)| sum.saturating_add(ns))
-        });
-        let wakers = self.grown_peers(tid, |time| &time.woken_by);
-        // Ticks that a thread slept through are not in its states, but its waits count whole.
-        let blocked = blocked.max(self.growth(tid, |time| {
-            time.woken_by
-                .iter()
-                .fold(0, |sum, peer| sum.saturating_add(peer.ns))
-        }));
-        let (mut left, mut main) = (blocked.min(limit - seconds), seconds);
-        way.push(tid);
-        for (waker, waited) in wakers.into_iter().take(Self::MOST_WAKERS) {
-            if waited.min(left) < self.lost / 100.0
-                || way.len() >= Self::MOST_HOPS
-                || way.contains(&waker.tid)
-            {
-                continue;
-            }
-            let further = self.follow(waker.tid, waited.min(left), way, own);
-            left -= further.seconds;
-            trail.seconds += further.seconds;
-            if further.seconds > main {
-                main = further.seconds;
-                let on = self
-                    .leading_state(tid, State::is_blocked)
-                    .and_then(|(state, _)| detail(state));
-                trail.blocked = self
-                    .link(tid, LinkState::Blocked, blocked, on)
-                    .into_iter()
-                    .chain(further.blocked)
-                    .collect();
-                trail.ends.splice(..0, further.ends);
-            } else {
-                trail.ends.extend(further.ends);
-            }
-        }
-        way.pop();
-        trail
-    }
-
-    /// Whether the feeding threads wait for a request or a message, and nothing around them is busy.
+    /// Whether the feeding threads wait for a request or a message, and nothing in the job is busy.
     pub(super) fn is_idle(&self) -> bool {
+        use State::{
+            BlockedDisk, BlockedFutex, BlockedOther, BlockedPipe, BlockedPoll, BlockedSocket,
+            Stopped,
+        };
         let waits_for_work = |state| {
             matches!(
                 state,
-                State::BlockedPoll
-                    | State::BlockedSocket
-                    | State::BlockedFutex
-                    | State::BlockedOther
+                BlockedPoll | BlockedSocket | BlockedPipe | BlockedFutex | BlockedOther
             )
         };
-        let is_busy = |state: State| {
-            !state.is_blocked() || matches!(state, State::BlockedDisk | State::Stopped)
-        };
-        let time_in = |thread: &ThreadSum, filter: &dyn Fn(State) -> bool| -> f64 {
-            thread
-                .time
-                .states_ns
-                .iter()
-                .filter(|&(state, _)| filter(state))
-                .map(|(_, ns)| seconds(ns))
-                .sum()
-        };
+        let is_busy = |state: State| !state.is_blocked() || matches!(state, BlockedDisk | Stopped);
         // The first and last tick also hold some of the work before and after.
-        let allowance =
-            0.1 + 0.1 * self.during.seconds + (self.during.seconds - self.lost).max(0.0);
+        let length = self.during.profile.seconds;
+        let allowance = 0.1 + 0.1 * length + (length - self.lost).max(0.0);
         let mut feeders = self
             .feeders
             .iter()
             .filter_map(|&tid| self.thread(tid))
             .peekable();
+        let mut family = self
+            .during
+            .profile
+            .threads
+            .values()
+            .filter(|it| self.scene.is_family(it.pid));
         feeders.peek().is_some()
-            && feeders.all(|thread| time_in(thread, &|state| !waits_for_work(state)) <= allowance)
-            && self
-                .during
-                .threads
-                .values()
-                .all(|thread| time_in(thread, &is_busy) <= allowance)
+            && feeders.all(|thread| thread.seconds_in(|state| !waits_for_work(state)) <= allowance)
+            && family.all(|thread| thread.seconds_in(is_busy) <= allowance)
     }
 }
 
-/// What a link says about a state beyond its [`LinkState`].
-pub(super) fn detail(state: State) -> Option<String> {
-    let detail = match state {
+impl ThreadSum {
+    pub(super) fn seconds_in(&self, filter: impl Fn(State) -> bool) -> f64 {
+        let states = self.time.states_ns.iter();
+        states
+            .filter(|&(state, _)| filter(state))
+            .map(|(_, ns)| seconds(ns))
+            .sum()
+    }
+
+    pub(super) fn leading_state(&self) -> Option<State> {
+        self.time
+            .states_ns
+            .iter()
+            .max_by_key(|&(_, ns)| ns)
+            .map(|(state, _)| state)
+    }
+}
+
+/// What a link says about a state beyond its [`gpuwhy_model::LinkState`].
+fn detail(state: State) -> Option<&'static str> {
+    Some(match state {
         State::CudaWait => "in a wait or copy",
         State::CudaLaunch => "in a launch",
         State::CudaOther => "in an allocation, module load or graph call",
@@ -238,6 +266,5 @@ pub(super) fn detail(state: State) -> Option<String> {
         State::Stopped => "by a stop signal or a debugger",
         State::Compaction => "in compaction",
         State::Running | State::Runnable | State::BlockedOther | State::Reclaim => return None,
-    };
-    Some(detail.to_owned())
+    })
 }

@@ -1,76 +1,35 @@
-//! One incident, from its first chain to its last.
+//! One slowdown, stall or hang of a job that has a baseline, from its onset to its end.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuwhy_config::Correlate as Settings;
-use gpuwhy_model::{
-    Body, Cause, Chain, Culprit, Event, Id, IncidentState, LinkState, Mono, Process, Severity,
-    Symptom, Timestamp,
-};
+use gpuwhy_model::{Cause, Event, Mono, Severity, State, Symptom};
 
 use super::causes::{self, Finding, show};
-use super::evidence::{Evidence, millis};
+use super::evidence::Evidence;
+use super::hang;
 use super::pace::{Baseline, Extent, Point, Rule, Stretch};
-use super::rhythm::{Measure, Rhythm};
-use super::timeline::{Profile, Timelines};
+use super::report::{Gist, Report, Verdict};
+use super::rhythm::Measure;
+use super::scene::{Period, Scene};
+use super::spikes::Spikes;
 
-/// What is known of a job at one tick.
-pub(super) struct Scene<'a> {
-    /// The tick's event, which chains take their host, time and id from.
-    pub event: &'a Event,
-    pub process: &'a Process,
-    pub rhythm: &'a Rhythm,
-    pub timelines: &'a Timelines,
-    pub settings: &'a Settings,
-}
-
-/// How the job ran before. It is copied, since the ledger of that time coarsens.
+/// How the job ran before.
 #[derive(Clone)]
 pub(super) struct Usual {
     pub measure: Measure,
     pub baseline: Baseline,
-    pub profile: Profile,
+    pub period: Period,
+    /// For how long it had run without waiting for work.
+    pub steady_for: Duration,
 }
 
-pub(super) struct Verdict {
-    symptom: Symptom,
-    severity: Severity,
-    stretch: Stretch,
-    lost: f64,
-    pub finding: Finding,
-}
-
-impl Verdict {
-    /// Whether the host alone clearly accounts for it, so that it is not the job's own variation.
-    pub(super) fn is_measured(&self) -> bool {
-        self.finding.culprit.is_some() && self.finding.explained >= 0.75 * self.lost
-    }
-
-    /// Whether the job waited most for a CPU, but not yet enough to say so. A hog that has only just
-    /// begun looks like this, after a few steps that were long by chance.
-    pub(super) fn is_forming(&self) -> bool {
-        self.finding.cause == Cause::Unknown
-            && self
-                .finding
-                .links
-                .iter()
-                .any(|link| link.state == LinkState::Runnable)
-    }
-
-    fn gist(&self) -> Gist {
-        (
-            self.symptom,
-            self.severity,
-            self.finding.cause,
-            self.finding.culprit.clone(),
-        )
+impl Usual {
+    pub(super) fn step(&self) -> f64 {
+        self.baseline.unit * self.measure.units_per_step() as f64
     }
 }
-
-/// What must change for an open incident to be sent again.
-type Gist = (Symptom, Severity, Cause, Option<Culprit>);
 
 /// Why an incident closes.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,17 +44,16 @@ pub(super) enum Ending {
 }
 
 pub(super) struct Incident {
-    id: Id,
-    started: Timestamp,
+    report: Report,
     pub usual: Usual,
     onset: Point,
     /// The point at which the job was furthest behind: where the incident ends if it has recovered.
     worst: Point,
+    spikes: Spikes,
+    /// How long before it a like one began.
+    pub recurs_after: Option<Duration>,
     stall_after: Duration,
     longest_silence: Duration,
-    sent: Option<Gist>,
-    /// A different verdict, which is sent if the next review confirms it.
-    doubt: Option<Gist>,
     next_review: Mono,
 }
 
@@ -104,20 +62,51 @@ impl Incident {
 
     pub(super) fn new(scene: &Scene<'_>, usual: Usual, onset: Point) -> Self {
         let Scene { event, rhythm, .. } = scene;
-        Self {
-            id: event.id.derive("incident"),
-            started: event
-                .time
-                .checked_sub(event.at - onset.at)
-                .unwrap_or(event.time),
+        let mut incident = Self {
+            report: Report::new(event, "incident", onset.at),
             onset,
             worst: rhythm.pace(usual.measure).latest().unwrap_or(onset),
+            spikes: Spikes::since(onset.at),
+            recurs_after: None,
             stall_after: rhythm.stall_after(usual.measure, &usual.baseline, scene.settings),
             longest_silence: rhythm.silence(event.at),
             usual,
-            sent: None,
-            doubt: None,
             next_review: event.at + Self::REVIEW_EVERY,
+        };
+        incident.read_spikes(scene);
+        incident
+    }
+
+    /// For one pause that is over, and that was too short to be a stall by itself.
+    pub(super) fn of_pause(scene: &Scene<'_>, usual: Usual, pause: Stretch) -> Self {
+        let silence = scene
+            .rhythm
+            .pace(usual.measure)
+            .longest_gap(&(pause.from.at..pause.to.at), usual.baseline.unit);
+        let incident = Self::new(scene, usual, pause.from);
+        Self {
+            worst: pause.to,
+            longest_silence: silence,
+            ..incident
+        }
+    }
+
+    fn read_spikes(&mut self, scene: &Scene<'_>) {
+        let Usual {
+            measure, baseline, ..
+        } = &self.usual;
+        if !scene.rhythm.is_sampled(*measure)
+            && self.spikes.read(
+                scene.rhythm.pace(*measure),
+                baseline.unit,
+                self.usual.step(),
+                scene.settings,
+            )
+            && let Some(last) = self.spikes.recent.back().filter(|_| self.spikes.count > 1)
+            && (last.to.at > self.worst.at
+                || self.report.sent().is_none() && !self.spikes.is_rising())
+        {
+            self.worst = last.to;
         }
     }
 
@@ -125,19 +114,30 @@ impl Incident {
         self.onset.at..self.worst.at
     }
 
-    pub(super) fn unexplained_pause(&self) -> Duration {
-        if matches!(
-            self.sent,
-            Some((Symptom::Stall, Severity::Warning, Cause::Unknown, _))
-        ) {
-            self.longest_silence
-        } else {
-            Duration::ZERO
-        }
+    pub(super) fn sent(&self) -> Option<&Gist> {
+        self.report.sent()
+    }
+
+    pub(super) fn longest_silence(&self) -> Duration {
+        self.longest_silence
     }
 
     fn is_stalled(&self, scene: &Scene<'_>) -> bool {
         scene.rhythm.silence(scene.event.at) >= self.stall_after
+    }
+
+    /// The time between its spikes, if those hold most of what it has lost.
+    fn period(&self) -> Option<Duration> {
+        let lost = Stretch {
+            from: self.onset,
+            to: self.worst,
+        }
+        .excess(self.usual.baseline.unit);
+        let period = self
+            .spikes
+            .period()
+            .or(self.recurs_after.filter(|_| self.spikes.count < 3));
+        period.filter(|_| self.recurs_after.is_some() || self.spikes.lost >= 0.6 * lost)
     }
 
     /// The verdict on the incident so far.
@@ -165,53 +165,102 @@ impl Incident {
     }
 
     fn judge(&self, scene: &Scene<'_>, stretch: Stretch) -> Verdict {
-        let lost = stretch.excess(self.usual.baseline.unit).max(0.0);
-        let evidence = Evidence {
-            pid: scene.process.pid,
-            lost,
-            feeders: scene.rhythm.feeders(self.usual.baseline.when.start),
-            stuck_in: if self.is_stalled(scene) {
-                scene.rhythm.in_flight()
-            } else {
-                &[]
-            },
-            usual: &self.usual.profile,
-            during: scene
-                .timelines
-                .profile(scene.process.pid, &(stretch.from.at..stretch.to.at)),
-        };
-        let mut finding = causes::judge(
-            &evidence,
-            self.sent
-                .as_ref()
-                .and_then(|(.., culprit)| culprit.as_ref()),
+        let Usual {
+            measure,
+            baseline,
+            period: usual,
+            ..
+        } = &self.usual;
+        let (lost, when) = (
+            stretch.excess(baseline.unit).max(0.0),
+            stretch.from.at..stretch.to.at,
         );
-        let is_stall = self.longest_silence >= self.stall_after
-            && self.longest_silence.as_secs_f64() >= lost / 2.0;
-        let severity = if is_stall && finding.cause == Cause::Unknown && evidence.is_idle() {
+        let waits_more = *measure == Measure::Overlap
+            || *measure == Measure::Work && scene.rhythm.waits_more(&baseline.when, &when);
+        let evidence = Evidence {
+            is_stalled: self.is_stalled(scene),
+            needless_waits: waits_more.then(|| scene.rhythm.waits_in(&when)),
+            named: self.report.named(),
+            ..Evidence::new(scene, usual, baseline.when.start, when, lost)
+        };
+        let mut finding = causes::judge(&evidence);
+        let step = Duration::try_from_secs_f64(self.usual.step()).unwrap_or_default();
+        let is_bereft = scene.stage.deaths.explain(&evidence, step, &mut finding);
+
+        // A pause that is over at once is reported only for what caused it.
+        let is_pause = self.longest_silence >= self.stall_after
+            || finding.cause == Cause::Compilation && self.period().is_none();
+        let is_stall = is_pause && self.longest_silence.as_secs_f64() >= lost / 2.0;
+        let is_hang = self.longest_silence >= scene.settings.hang_after.max(self.stall_after);
+        let is_idle = is_stall
+            && !is_bereft
+            && seems_idle(&evidence, &finding)
+            && !(is_hang && self.cannot_be_idle(&evidence));
+        let (symptom, severity) = if is_idle {
             finding.advice = "Nothing in the job was busy: a server between requests looks like this. Otherwise, find what it waits for.".to_owned();
+            (Symptom::Stall, Severity::Info)
+        } else if is_hang {
+            (Symptom::Hang, Severity::Critical)
+        } else if is_stall {
+            (Symptom::Stall, Severity::Warning)
+        } else {
+            (Symptom::Slowdown, self.severity_of_slowdown(&finding))
+        };
+        let threads = if symptom == Symptom::Hang && evidence.is_stalled {
+            hang::threads(&evidence)
+        } else {
+            Vec::new()
+        };
+        Verdict {
+            period: self.period(),
+            threads,
+            ..Verdict::new(
+                symptom,
+                severity,
+                lost,
+                self.lead(symptom, stretch),
+                finding,
+            )
+        }
+    }
+
+    /// Short spikes of the job's own making may be its evaluation or its checkpoints.
+    fn severity_of_slowdown(&self, finding: &Finding) -> Severity {
+        let is_fault = finding.is_imposed()
+            || finding.cause == Cause::Compilation
+            || finding.collects_garbage();
+        let share = self
+            .period()
+            .map(|it| self.spikes.lost / f64::from(self.spikes.count.max(1)) / it.as_secs_f64());
+        let is_slight = self.recurs_after.is_none() && share.is_some_and(|it| it < 0.5);
+        if is_slight && !is_fault {
             Severity::Info
-        } else if self.longest_silence >= scene.settings.hang_after {
-            Severity::Critical
         } else {
             Severity::Warning
-        };
-        // Sinks with a least severity must see the close of what they saw open.
-        let severity = self
-            .sent
-            .as_ref()
-            .map_or(severity, |(_, sent, ..)| severity.max(*sent));
-        Verdict {
-            symptom: if is_stall {
-                Symptom::Stall
-            } else {
-                Symptom::Slowdown
-            },
-            severity,
-            stretch,
-            lost,
-            finding,
         }
+    }
+
+    /// Whether it waits on nothing that can bring a request, and either no other thread does, or it had run
+    /// for long without ever waiting for one.
+    fn cannot_be_idle(&self, evidence: &Evidence<'_>) -> bool {
+        let mut own = evidence
+            .during
+            .profile
+            .threads
+            .values()
+            .filter(|it| it.pid == evidence.pid());
+        let mut feeders = evidence
+            .feeders
+            .iter()
+            .filter_map(|&tid| evidence.thread(tid)?.leading_state());
+        feeders.all(|state| !matches!(state, State::BlockedPoll | State::BlockedSocket))
+            && (self.usual.steady_for >= evidence.scene.settings.hang_after / 2
+                || own.all(|it| {
+                    matches!(
+                        it.leading_state(),
+                        None | Some(State::BlockedFutex | State::BlockedOther)
+                    )
+                }))
     }
 
     /// Takes in a tick, and says whether the incident is over.
@@ -226,6 +275,7 @@ impl Incident {
         if self.is_stalled(scene) {
             return None;
         }
+        self.read_spikes(scene);
         let pace = rhythm.pace(self.usual.measure);
         let divide = self.usual.baseline.unit * Rule::divide(settings.slowdown_ratio);
         if let Some(latest) = pace.latest()
@@ -238,13 +288,17 @@ impl Incident {
         {
             self.worst = latest;
         }
-        if matches!(self.sent, Some((_, Severity::Info, ..))) && self.worst != self.onset {
+        if self
+            .sent()
+            .is_some_and(|it| (it.symptom, it.severity) == (Symptom::Stall, Severity::Info))
+            && self.worst != self.onset
+        {
             return Some(Ending::Resumed);
         }
         let units = 2 * self.usual.measure.units_per_step();
         let well = pace.recent(
             Extent {
-                time: settings.slowdown_after * 2,
+                time: self.proof_of_recovery(scene),
                 units,
             },
             self.worst.at,
@@ -256,120 +310,118 @@ impl Incident {
             && event.at - self.onset.at >= settings.rebaseline_after + self.longest_silence
         {
             // Without progress in this measure, the job has gone over to the other one.
-            let time = settings.rebaseline_after.min(Duration::from_secs(10));
+            let time = settings
+                .rebaseline_after
+                .min(Duration::from_secs(10))
+                .max(self.period().unwrap_or_default() * 2);
             let lately = pace
                 .recent(Extent { time, units }, self.onset.at)
                 .filter(|it| event.at - it.to.at < settings.rebaseline_after);
-            if lately.is_none_or(|lately| self.judge(scene, lately).finding.culprit.is_none()) {
+            if lately.is_none_or(|lately| !self.judge(scene, lately).finding.is_imposed()) {
                 return Some(Ending::NewPace);
             }
         }
         None
     }
 
+    /// For how long the job must run well. A short incident may be the first of many.
+    fn proof_of_recovery(&self, scene: &Scene<'_>) -> Duration {
+        let unit = scene.settings.slowdown_after;
+        let starts = || self.spikes.recent.iter().map(|it| it.from.at);
+        let gap = starts()
+            .zip(starts().skip(1))
+            .map(|(a, b)| b - a)
+            .max()
+            .or(self.recurs_after);
+        let is_short = self.worst.at - self.onset.at < unit.saturating_mul(3);
+        unit.saturating_mul(if is_short { 5 } else { 2 })
+            .max(gap.unwrap_or_default().saturating_mul(2))
+    }
+
     pub(super) fn open(&mut self, scene: &Scene<'_>, verdict: Verdict) -> Arc<Event> {
-        self.sent = Some(verdict.gist());
-        self.chain(scene, verdict, None)
+        self.report.open(scene.event, scene.process, verdict)
     }
 
     /// Sends the incident again if its verdict has changed.
     pub(super) fn review(&mut self, scene: &Scene<'_>) -> Option<Arc<Event>> {
-        if scene.event.at < self.next_review {
+        let is_new_hang = self.longest_silence >= scene.settings.hang_after
+            && self
+                .sent()
+                .is_some_and(|it| it.severity == Severity::Warning);
+        if scene.event.at < self.next_review && !is_new_hang {
             return None;
         }
         self.next_review = scene.event.at + Self::REVIEW_EVERY;
         let verdict = self.verdict(scene);
-        let changed = Some(verdict.gist()).filter(|gist| Some(gist) != self.sent.as_ref());
-        let confirmed = changed.is_some() && changed == self.doubt;
-        self.doubt = changed;
-        confirmed.then(|| self.open(scene, verdict))
+        self.report.review(scene.event, scene.process, verdict)
     }
 
     pub(super) fn close(&self, scene: &Scene<'_>, ending: Ending) -> Arc<Event> {
-        self.chain(scene, self.verdict(scene), Some(ending))
-    }
-
-    fn chain(&self, scene: &Scene<'_>, verdict: Verdict, ending: Option<Ending>) -> Arc<Event> {
-        let Verdict {
-            symptom,
-            severity,
-            stretch,
-            lost,
-            mut finding,
-        } = verdict;
-        // The very latest stacks may not have been named yet, and a replay must give the same chain.
-        let age = (scene.event.at - stretch.to.at).max(Duration::from_millis(300));
-        let when = self.started..scene.event.time.checked_sub(age).unwrap_or(self.started);
-        for link in &mut finding.links {
-            link.stack = scene.timelines.stack(link, &when);
-        }
-        let postscript = if ending == Some(Ending::NewPace) {
-            " This pace now counts as usual."
+        let postscript = if ending == Ending::NewPace {
+            Report::NOW_USUAL
         } else {
             ""
         };
-        let summary = format!(
-            "{}: {}.{postscript}",
-            self.symptom_text(symptom, stretch),
-            finding.account
-        );
-        let state = if ending.is_some() {
-            IncidentState::Closed
-        } else {
-            IncidentState::Open
-        };
-        let id = scene
-            .event
-            .id
-            .derive(&format!("{} {state} {summary}", self.id));
-        let chain = Chain {
-            incident: self.id,
-            state,
-            severity,
-            process: scene.process.clone(),
-            symptom,
-            started: self.started,
-            lost_ms: millis(lost),
-            explained_ms: millis(finding.explained),
-            cause: finding.cause,
-            culprit: finding.culprit,
-            links: finding.links,
-            summary,
-            advice: finding.advice,
-        };
-        Arc::new(Event {
-            id,
-            at: scene.event.at,
-            time: scene.event.time,
-            host: scene.event.host.clone(),
-            body: Body::Chain(chain.into()),
-        })
+        self.report
+            .close(scene.event, scene.process, self.verdict(scene), postscript)
     }
 
-    fn symptom_text(&self, symptom: Symptom, stretch: Stretch) -> String {
-        let (usual, now) = (
-            self.usual.baseline.unit,
-            stretch.seconds() / stretch.units().max(1.0),
-        );
+    fn lead(&self, symptom: Symptom, stretch: Stretch) -> String {
         let step = |unit: f64| show(unit * self.usual.measure.units_per_step() as f64);
+        let (usual, now) = (
+            step(self.usual.baseline.unit),
+            step(stretch.seconds() / stretch.units().max(1.0)),
+        );
         let silence = show(self.longest_silence.as_secs_f64());
-        match (symptom, self.usual.measure) {
-            (Symptom::Slowdown, Measure::Waits { .. }) => {
-                format!("Steps went from {} to {}", step(usual), step(now))
+        let again = self.period().map(|it| show(it.as_secs_f64()));
+        let lead = match (symptom, self.usual.measure, &again) {
+            (Symptom::Slowdown, _, Some(period)) if self.spikes.count > 1 => {
+                let each = show(self.spikes.lost / f64::from(self.spikes.count));
+                return format!(
+                    "{} spikes, one every {period}, cost {each} each",
+                    self.spikes.count
+                );
             }
-            (Symptom::Slowdown, Measure::Launches) => format!(
-                "Launches went from one every {} to one every {}",
-                step(usual),
-                step(now)
-            ),
-            (_, Measure::Waits { .. }) => format!(
-                "No progress for {silence}, where a step takes {}",
-                step(usual)
-            ),
-            (_, Measure::Launches) => format!(
-                "No launch for {silence}, where there is one every {}",
-                step(usual)
-            ),
-        }
+            (Symptom::Slowdown, Measure::Waits { .. }, _) => {
+                format!("Steps went from {usual} to {now}")
+            }
+            (Symptom::Slowdown, Measure::Work, _) => {
+                let percent = |unit: f64| 0.1 / unit;
+                format!(
+                    "The job's own work fell from {:.0}% of the time to {:.0}%",
+                    percent(self.usual.baseline.unit),
+                    percent(stretch.seconds() / stretch.units().max(1.0))
+                )
+            }
+            (_, Measure::Work, _) => format!("No progress for {silence}"),
+            (Symptom::Slowdown, ..) => {
+                format!("Launches went from one every {usual} to one every {now}")
+            }
+            (_, Measure::Waits { .. }, _) => {
+                format!("No progress for {silence}, where a step takes {usual}")
+            }
+            _ => format!("No launch for {silence}, where there is one every {usual}"),
+        };
+        lead + &again.map_or(String::new(), |period| format!(", again after {period}"))
     }
+}
+
+/// Whether the job only waits for work: nothing in it is busy, and no worker of its own is what it waits for.
+fn seems_idle(evidence: &Evidence<'_>, finding: &Finding) -> bool {
+    let is_found = finding.end.as_ref().is_some_and(|end| {
+        let pid = evidence.thread(end.tid).map_or(evidence.pid(), |it| it.pid);
+        let is_owner = end
+            .way
+            .last()
+            .is_some_and(|it| evidence.sleep(it.tid).is_some_and(|it| it.owner.is_some()));
+        is_owner
+            || pid != evidence.pid()
+                && evidence.scene.is_family(pid)
+                && finding.cause != Cause::Unknown
+    });
+    matches!(
+        finding.cause,
+        Cause::Unknown | Cause::Sleep | Cause::NetworkWait
+    ) && !is_found
+        && evidence.is_idle()
 }

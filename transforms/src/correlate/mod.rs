@@ -1,18 +1,30 @@
-//! Transform `correlate`: notices that a job has slowed or stalled, and finds where the time went.
+//! Transform `correlate`: notices that a job is slow, stuck or dead, and finds where the time went.
 //!
-//! [`pace`] compares a job's progress with its own past. [`timeline`] keeps the ledger, and
-//! [`evidence`] says which states grew. Each file in [`causes`] claims what it can of the lost time.
+//! [`vigil`] compares a job's [`pace`] with its own past; [`starved`], [`hang`] and [`deaths`] need none.
+//! [`timeline`] keeps the ledger, [`evidence`] says which states grew, and [`walk`] follows the waits among
+//! them. Each file in [`causes`] claims what it can of where those end.
 
+mod calls;
 mod causes;
+mod deaths;
 mod evidence;
+mod hang;
 mod incident;
 mod job;
 mod pace;
 mod period;
+mod report;
 mod rhythm;
+mod scene;
+mod sightings;
+mod spikes;
+mod starved;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod vigil;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,14 +33,15 @@ use std::time::Duration;
 use gpuwhy_config::Correlate as Settings;
 use gpuwhy_model::{Body, CallClass, Change, CudaActivity, Event, Mono, Process, ProcessKey};
 
+use self::calls::Calls;
 use self::job::Job;
-use self::timeline::Timelines;
+use self::scene::Stage;
 use crate::Transform;
 
 pub(crate) struct Correlate {
     settings: Settings,
     jobs: BTreeMap<ProcessKey, Job>,
-    timelines: Timelines,
+    stage: Stage,
     /// The events of one tick, until it is sure that the ledger of that tick has come too.
     pending: Vec<Arc<Event>>,
     next_expiry: Mono,
@@ -44,7 +57,7 @@ impl Correlate {
         Self {
             settings,
             jobs: BTreeMap::new(),
-            timelines: Timelines::default(),
+            stage: Stage::default(),
             pending: Vec::new(),
             next_expiry: Mono::default(),
             evicted: 0,
@@ -52,10 +65,14 @@ impl Correlate {
     }
 
     fn settle(&mut self, output: &mut Vec<Arc<Event>>) {
-        for event in std::mem::take(&mut self.pending) {
+        let pending = std::mem::take(&mut self.pending);
+        for event in &pending {
             let Body::CudaActivity(activity) = &event.body else {
                 continue;
             };
+            if let Some(timeline) = self.stage.timelines.get_mut(activity.process.pid) {
+                timeline.has_called_cuda = true;
+            }
             let key = activity.process.key();
             if !self.jobs.contains_key(&key) && self.jobs.len() >= Self::MOST_JOBS {
                 self.evicted += 1;
@@ -64,20 +81,27 @@ impl Correlate {
             let job = self
                 .jobs
                 .entry(key)
-                .or_insert_with(|| Job::new(&event, activity));
-            output.extend(job.tick(&event, activity, &self.timelines, &self.settings));
+                .or_insert_with(|| Job::new(event, activity));
+            job.tick(event, activity, &self.stage, &self.settings, output);
             if activity.exited {
                 self.end(key, output);
+            }
+        }
+        for event in &pending {
+            if let Body::ProcessEvent(change) = &event.body {
+                output.extend(
+                    deaths::record(&mut self.stage, event, change)
+                        .into_iter()
+                        .flatten(),
+                );
             }
         }
     }
 
     fn end(&mut self, key: ProcessKey, output: &mut Vec<Arc<Event>>) {
-        output.extend(
-            self.jobs
-                .remove(&key)
-                .and_then(|job| job.end(&self.timelines, &self.settings)),
-        );
+        if let Some(job) = self.jobs.remove(&key) {
+            job.end(&self.stage, &self.settings, output);
+        }
     }
 
     fn expire(&mut self, now: Mono, output: &mut Vec<Arc<Event>>) {
@@ -91,7 +115,8 @@ impl Correlate {
         for key in gone {
             self.end(key, output);
         }
-        self.timelines.expire(now);
+        self.stage.timelines.expire(now);
+        self.stage.surroundings.expire(now);
     }
 }
 
@@ -119,6 +144,7 @@ pub(crate) fn end_notice(event: &Event) -> Option<Event> {
             exited: true,
         }),
         host: event.host.clone(),
+        labels: event.labels.clone(),
         ..*event
     })
 }
@@ -129,9 +155,11 @@ impl Transform for Correlate {
             Body::CudaActivity(_)
             | Body::Ledger(_)
             | Body::ProcessEvent(_)
-            | Body::ThreadStack(_) => true,
-            Body::CudaCall(call) => call.class == CallClass::Teardown,
-            _ => false,
+            | Body::ThreadStack(_)
+            | Body::Host(_)
+            | Body::Gpu(_)
+            | Body::GpuProcess(_) => true,
+            _ => Calls::reads(event) || ended(event).is_some(),
         }
     }
 
@@ -150,12 +178,21 @@ impl Transform for Correlate {
             return self.end(process.key(), output);
         }
         match &event.body {
-            Body::CudaActivity(_) => self.pending.push(event.clone()),
-            Body::ThreadStack(_) => self.timelines.record_stack(event),
-            Body::Ledger(ledger) => {
-                self.evicted += u64::from(!self.timelines.record(event.at, ledger))
+            Body::CudaActivity(_) | Body::ProcessEvent(_) => self.pending.push(event.clone()),
+            Body::ThreadStack(seen) => {
+                if let Some(timeline) = self.stage.timelines.get_mut(seen.process.pid) {
+                    timeline.sightings.record(event.time, seen);
+                }
             }
-            _ => {}
+            Body::Ledger(ledger) => {
+                self.evicted += u64::from(!self.stage.timelines.record(event.at, ledger))
+            }
+            _ if Calls::reads(event) => {
+                if let Some(job) = event.process().and_then(|it| self.jobs.get_mut(&it.key())) {
+                    job.record_calls(event);
+                }
+            }
+            _ => self.stage.surroundings.record(event),
         }
     }
 

@@ -202,10 +202,8 @@ impl Pace {
 
     /// Units a second, over the stretches that overlap `when`.
     pub(super) fn rate(&self, when: &Range<Mono>) -> Option<f64> {
-        let overlapping = self
-            .stretches
-            .iter()
-            .filter(|it| it.to.at > when.start && it.from.at < when.end);
+        let later = &self.stretches[self.stretches.partition_point(|it| it.to.at <= when.start)..];
+        let overlapping = later.iter().take_while(|it| it.from.at < when.end);
         let (units, seconds) = overlapping.fold((0.0, 0.0), |(units, seconds), it| {
             (units + it.units(), seconds + it.seconds())
         });
@@ -214,6 +212,34 @@ impl Pace {
 
     pub(super) fn baseline(&self, rule: &Rule<'_>) -> Option<Baseline> {
         baseline(self.since(self.fresh_since), rule)
+    }
+
+    fn within(&self, when: &Range<Mono>) -> &[Stretch] {
+        let stretches = self.since(when.start);
+        &stretches[..stretches.partition_point(|it| it.to.at <= when.end)]
+    }
+
+    /// From all of a time that is known to be calm.
+    pub(super) fn baseline_in(&self, when: &Range<Mono>) -> Option<Baseline> {
+        let stretches = self.within(&(when.start.max(self.fresh_since)..when.end));
+        Baseline::of(stretches).filter(|_| stretches.len() >= 2)
+    }
+
+    /// Of the latest stretches, however much of the time a few slow ones take.
+    pub(super) fn median_unit(&self) -> Option<f64> {
+        let latest = self.since(self.fresh_since).iter().rev().take(100);
+        let mut units: Vec<_> = latest.map(Stretch::unit).collect();
+        units.sort_unstable_by(f64::total_cmp);
+        // Spikes may hold up to half of them.
+        units
+            .get(units.len() * 2 / 5)
+            .copied()
+            .filter(|_| units.len() >= 5)
+    }
+
+    /// The longest time without progress, as far as ticks can tell.
+    pub(super) fn longest_gap(&self, when: &Range<Mono>, unit: f64) -> Duration {
+        longest_gap(self.within(when), unit)
     }
 
     /// Whether the latest stretch ends a lasting slowdown.
@@ -273,7 +299,6 @@ impl Pace {
 
     /// Whether the slowdown is well beyond the job's own scatter, pauses and slower phases.
     pub(super) fn is_unusual(&self, slowdown: &Slowdown, ratio: f64, warmup: u64) -> bool {
-        const DEVIATIONS: f64 = 6.0;
         let Slowdown {
             stretch,
             baseline,
@@ -294,42 +319,54 @@ impl Pace {
         let slow_phase = seen.get(seen.len() * 95 / 100).copied().unwrap_or(1.0);
         // A baseline of few uneven steps can be fast by chance.
         let unit = usual_unit(past).unwrap_or(0.0).max(baseline.unit);
-        stretch.excess(unit) >= DEVIATIONS * (baseline.variance * stretch.units()).sqrt()
+        baseline.rules_out(stretch, unit)
             && slowness * baseline.unit >= ratio * baseline.mean_unit.max(baseline.unit)
             && *slowness >= slow_phase * Rule::divide(ratio)
     }
 
     /// The longest that the job has gone without progress, as far as ticks can tell.
     pub(super) fn longest_pause(&self, baseline: &Baseline, warmup: u64) -> Duration {
-        let pause = |it: &Stretch| it.excess(baseline.unit) + baseline.unit;
-        let longest = self
-            .past(Mono::MAX, baseline, warmup)
-            .iter()
-            .map(pause)
-            .fold(baseline.unit, f64::max);
-        Duration::try_from_secs_f64(longest).unwrap_or(Duration::MAX)
+        longest_gap(self.past(Mono::MAX, baseline, warmup), baseline.unit)
     }
 }
 
+fn longest_gap(stretches: &[Stretch], unit: f64) -> Duration {
+    let longest = stretches
+        .iter()
+        .map(|it| it.excess(unit) + unit)
+        .fold(unit, f64::max);
+    Duration::try_from_secs_f64(longest).unwrap_or(Duration::MAX)
+}
+
 fn baseline(stretches: &[Stretch], rule: &Rule<'_>) -> Option<Baseline> {
-    let Some(stretches) = rule.reach(stretches) else {
-        return rule.earlier_baseline.cloned();
-    };
-    let unit = usual_unit(stretches)?;
-    let settled = &stretches[stretches
-        .iter()
-        .position(|it| it.slowness(unit) <= Pace::WARMING)?..];
-    let whole = Stretch::spanning(settled)?;
-    let (sum, worst) = settled
-        .iter()
-        .map(|it| it.excess(unit).powi(2))
-        .fold((0.0, 0.0), |(sum, worst), it| (sum + it, it.max(worst)));
-    Some(Baseline {
-        unit,
-        mean_unit: whole.unit(),
-        variance: (sum - worst) / whole.units(),
-        when: whole.from.at..whole.to.at,
-    })
+    rule.reach(stretches)
+        .map_or(rule.earlier_baseline.cloned(), Baseline::of)
+}
+
+impl Baseline {
+    /// Whether chance among its uneven steps cannot have made the stretch so slow against `unit`.
+    pub(super) fn rules_out(&self, stretch: &Stretch, unit: f64) -> bool {
+        const DEVIATIONS: f64 = 6.0;
+        stretch.excess(unit) >= DEVIATIONS * (self.variance * stretch.units()).sqrt()
+    }
+
+    fn of(stretches: &[Stretch]) -> Option<Self> {
+        let unit = usual_unit(stretches)?;
+        let settled = &stretches[stretches
+            .iter()
+            .position(|it| it.slowness(unit) <= Pace::WARMING)?..];
+        let whole = Stretch::spanning(settled)?;
+        let (sum, worst) = settled
+            .iter()
+            .map(|it| it.excess(unit).powi(2))
+            .fold((0.0, 0.0), |(sum, worst), it| (sum + it, it.max(worst)));
+        Some(Self {
+            unit,
+            mean_unit: whole.unit(),
+            variance: (sum - worst) / whole.units(),
+            when: whole.from.at..whole.to.at,
+        })
+    }
 }
 
 /// Of seven parts with equal units, the mean of those near the median: uneven steps average out,

@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
-use gpuwhy_model::{
-    Body, Event, Ledger, Link, LinkState, Mono, Peer, Pid, Process, Stack, ThreadTime, Tid,
-    Timestamp,
-};
+use gpuwhy_model::{Ledger, Mono, Peer, Pid, Process, Sleep, State, StateTimes, ThreadTime, Tid};
+
+use super::sightings::Sightings;
 
 struct Span {
     when: Range<Mono>,
@@ -38,16 +36,22 @@ impl Span {
     }
 }
 
-struct Timeline {
-    process: Process,
-    parent: Option<Pid>,
+pub(super) struct Timeline {
+    pub process: Process,
+    pub parent: Option<Pid>,
+    pub first_seen: Mono,
+    pub has_called_cuda: bool,
+    pub sightings: Sightings,
     spans: VecDeque<Span>,
-    /// The latest `thread_stack` events.
-    stacks: VecDeque<Arc<Event>>,
+    /// The waits that have not been seen to end.
+    asleep: Vec<Sleep>,
 }
 
 impl Timeline {
     const MOST_SPANS: usize = 128;
+    const MOST_ASLEEP: usize = 1024;
+    /// A thread that runs for less than this, as between two timeouts, has not ended its wait.
+    const GLANCE: Duration = Duration::from_millis(1);
 
     /// Joins neighbours that are together under an eighth of their age, or more if that frees too little.
     fn coarsen(&mut self, now: Mono) {
@@ -69,6 +73,87 @@ impl Timeline {
         }
     }
 
+    pub(super) fn in_last_tick(&self, now: Mono, tid: Tid, state: State) -> Duration {
+        let span = self.spans.back().filter(|it| it.when.end == now);
+        let thread = span.and_then(|it| it.threads.iter().find(|it| it.tid == tid));
+        Duration::from_nanos(thread.map_or(0, |it| it.states_ns[state]))
+    }
+
+    pub(super) fn sleep(&self, tid: Tid) -> Option<&Sleep> {
+        self.asleep.iter().find(|it| it.tid == tid)
+    }
+
+    /// How much of `when` lies in each wait of this thread that held a whole tick, the longest first.
+    pub(super) fn pauses(&self, tid: Tid, when: &Range<Mono>) -> Vec<Duration> {
+        // The ticks in which it did more than glance up, each with its time blocked.
+        let awake = self.spans.iter().filter_map(|span| {
+            let states = span.threads.iter().find(|it| it.tid == tid)?.states_ns;
+            let blocked: StateTimes = states.iter().filter(|(it, _)| it.is_blocked()).collect();
+            (states.total().saturating_sub(blocked.total()) > Self::GLANCE)
+                .then(|| (span.when.clone(), blocked.total()))
+        });
+        let awake: Vec<_> = awake
+            .chain([(when.end..when.end, Duration::ZERO)])
+            .collect();
+        let mut pauses: Vec<_> = (awake.iter().zip(&awake[1..]))
+            .filter(|((before, _), (after, _))| after.start - before.end > Self::GLANCE)
+            .map(|((before, tail), (after, head))| {
+                (after.start + *head).min(when.end) - (before.end - *tail).max(when.start)
+            })
+            .collect();
+        pauses.sort_unstable_by(|a, b| b.cmp(a));
+        pauses
+    }
+
+    /// Whoever has ever ended such a wait of this thread, the latest first.
+    pub(super) fn wakers(&self, tid: Tid, from: State) -> impl Iterator<Item = Tid> {
+        let threads = self.spans.iter().rev().flat_map(|span| &span.threads);
+        let wakers = threads
+            .filter(move |it| it.tid == tid)
+            .flat_map(|it| &it.woken_by);
+        wakers
+            .filter(move |it| it.from.is_none_or(|it| it == from))
+            .map(|it| it.tid)
+    }
+
+    /// Adds its threads' time in `when`.
+    fn add_to(&self, threads: &mut BTreeMap<Tid, ThreadSum>, when: &Range<Mono>) {
+        let new = |tid, comm: &gpuwhy_model::Comm| ThreadSum {
+            pid: self.process.pid,
+            time: ThreadTime::new(tid, comm.clone()),
+        };
+        for span in self.spans.iter().filter(|it| share(&it.when, when) > 0.0) {
+            for thread in &span.threads {
+                let sum = &mut threads
+                    .entry(thread.tid)
+                    .or_insert_with(|| new(thread.tid, &thread.comm))
+                    .time;
+                if when.start <= span.when.start && span.when.end <= when.end {
+                    *sum += thread;
+                } else {
+                    *sum += &part_of(thread, &span.when, when);
+                }
+            }
+        }
+        // A ledger leaves out the ticks that a thread slept through.
+        let from =
+            |since: Mono| (when.end - since.max(when.start).max(self.first_seen)).as_nanos() as u64;
+        for sleep in &self.asleep {
+            let states = &mut threads
+                .entry(sleep.tid)
+                .or_insert_with(|| new(sleep.tid, &sleep.comm))
+                .time
+                .states_ns;
+            let missing = from(when.start).saturating_sub(states.total().as_nanos() as u64);
+            let in_this_sleep = missing.min(from(sleep.since));
+            let blocked = states.iter().filter(|(state, _)| state.is_blocked());
+            if let Some((usual, _)) = blocked.max_by_key(|&(_, ns)| ns) {
+                states[usual] += missing - in_this_sleep;
+            }
+            states[sleep.state] = states[sleep.state].saturating_add(in_this_sleep);
+        }
+    }
+
     fn last_seen(&self) -> Mono {
         self.spans
             .back()
@@ -87,6 +172,7 @@ pub(super) struct ThreadSum {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Profile {
     pub seconds: f64,
+    pub pids: Vec<Pid>,
     pub threads: BTreeMap<Tid, ThreadSum>,
 }
 
@@ -105,14 +191,28 @@ impl Timelines {
         if self.0.len() >= Self::MOST_PROCESSES && !self.0.contains_key(&pid) {
             return false;
         }
-        let timeline = self.0.entry(pid).or_insert_with(|| Timeline {
+        let new = || Timeline {
             process: ledger.process.clone(),
             parent: None,
+            first_seen: at - ledger.interval,
+            has_called_cuda: false,
+            sightings: Sightings::default(),
             spans: VecDeque::new(),
-            stacks: VecDeque::new(),
-        });
+            asleep: Vec::new(),
+        };
+        let timeline = self.0.entry(pid).or_insert_with(new);
         if timeline.process.key() != ledger.process.key() {
-            timeline.spans.clear();
+            *timeline = new();
+        }
+        let has_woken = |thread: &ThreadTime| {
+            !thread.woken_by.is_empty()
+                || Duration::from_nanos(thread.states_ns[State::Running]) > Timeline::GLANCE
+        };
+        for thread in ledger.threads.iter().filter(|it| has_woken(it)) {
+            timeline.asleep.retain(|it| it.tid != thread.tid);
+        }
+        if let Some(asleep) = &ledger.asleep {
+            timeline.asleep = asleep.iter().take(Timeline::MOST_ASLEEP).cloned().collect();
         }
         (timeline.process, timeline.parent) = (ledger.process.clone(), ledger.parent);
         timeline.spans.push_back(Span {
@@ -125,46 +225,17 @@ impl Timelines {
         true
     }
 
-    pub(super) fn record_stack(&mut self, event: &Arc<Event>) {
-        const MOST_STACKS: usize = 32;
-        if let Some(Timeline { stacks, .. }) =
-            event.process().and_then(|it| self.0.get_mut(&it.pid))
-        {
-            stacks.drain(..stacks.len().saturating_sub(MOST_STACKS - 1));
-            stacks.push_back(event.clone());
-        }
+    pub(super) fn get(&self, pid: Pid) -> Option<&Timeline> {
+        self.0.get(&pid)
     }
 
-    /// Where the link's thread was seen most often in the link's state. It goes by wall time, since a
-    /// stack that was slow to name has a later event time.
-    pub(super) fn stack(&self, link: &Link, when: &Range<Timestamp>) -> Stack {
-        let events = self.0.get(&link.pid).into_iter().flat_map(|it| &it.stacks);
-        let seen: Vec<_> = events
-            .filter_map(|event| match &event.body {
-                Body::ThreadStack(it) if when.contains(&event.time) => Some(it),
-                _ => None,
-            })
-            .filter(|it| {
-                it.tid == link.tid
-                    && LinkState::from(it.state) == link.state
-                    && !it.stack.is_empty()
-            })
-            .map(|it| &it.stack)
-            .collect();
-        // Samples of one place differ in their innermost frames.
-        let likeness = |a: &Stack, b: &Stack| {
-            a.iter()
-                .rev()
-                .zip(b.iter().rev())
-                .take_while(|(a, b)| a == b)
-                .count()
-        };
-        let typical = seen.iter().max_by_key(|a| {
-            seen.iter()
-                .map(|b| likeness(a, b).min(b.len() - 1))
-                .sum::<usize>()
-        });
-        typical.map(|&stack| stack.clone()).unwrap_or_default()
+    pub(super) fn get_mut(&mut self, pid: Pid) -> Option<&mut Timeline> {
+        self.0.get_mut(&pid)
+    }
+
+    /// The process, its parent and so on, as far as they are watched.
+    pub(super) fn lineage(&self, pid: Pid) -> impl Iterator<Item = &Timeline> {
+        std::iter::successors(self.get(pid), |it| self.get(it.parent?)).take(32)
     }
 
     pub(super) fn expire(&mut self, now: Mono) {
@@ -172,83 +243,89 @@ impl Timelines {
             .retain(|_, timeline| now - timeline.last_seen() < Self::EXPIRY);
     }
 
-    /// Covers the process, its descendants, and whoever woke any of them, and so on.
-    pub(super) fn profile(&self, pid: Pid, when: &Range<Mono>) -> Profile {
+    /// Covers these processes, their descendants, and whoever woke any of them, and so on.
+    pub(super) fn profile(&self, pids: &[Pid], when: &Range<Mono>) -> Profile {
         let mut profile = Profile {
             seconds: (when.end - when.start).as_secs_f64(),
-            threads: BTreeMap::new(),
+            ..Profile::default()
         };
-        let (mut pids, mut next) = (vec![pid], 0);
-        while let Some(&pid) = pids.get(next).filter(|_| next < Self::MOST_IN_PROFILE) {
-            next += 1;
-            let mut related = Vec::new();
-            for span in self.0.get(&pid).iter().flat_map(|timeline| &timeline.spans) {
-                let overlap = span.when.end.min(when.end) - span.when.start.max(when.start);
-                if overlap.is_zero() {
-                    continue;
-                }
-                let share = overlap.div_duration_f64(span.when.end - span.when.start);
-                for thread in &span.threads {
-                    related.extend(thread.woken_by.iter().map(|peer| peer.pid));
-                    let new = || ThreadSum {
-                        pid,
-                        time: ThreadTime::new(thread.tid, thread.comm.clone()),
-                    };
-                    let sum = &mut profile.threads.entry(thread.tid).or_insert_with(new).time;
-                    if share < 1.0 {
-                        *sum += &scaled(thread, share);
-                    } else {
-                        *sum += thread;
-                    }
-                }
+        let mut waiting = VecDeque::from(pids.to_vec());
+        while let Some(pid) = waiting
+            .pop_front()
+            .filter(|_| profile.pids.len() < Self::MOST_IN_PROFILE)
+        {
+            let Some(timeline) = self.get(pid).filter(|_| !profile.pids.contains(&pid)) else {
+                continue;
+            };
+            let mut threads = BTreeMap::new();
+            timeline.add_to(&mut threads, when);
+            // Children that have long ended must not take the places of those that live.
+            if threads.is_empty()
+                && timeline.last_seen() <= when.start
+                && Some(&pid) != pids.first()
+            {
+                continue;
             }
-            let is_active_child =
-                |it: &Timeline| it.parent == Some(pid) && it.last_seen() > when.start;
-            related.extend(
-                self.0
+            profile.pids.push(pid);
+            waiting.extend(
+                threads
                     .values()
-                    .filter(|it| is_active_child(it))
-                    .map(|it| it.process.pid),
+                    .flat_map(|it| &it.time.woken_by)
+                    .map(|peer| peer.pid),
             );
-            for pid in related {
-                if !pids.contains(&pid) {
-                    pids.push(pid);
-                }
-            }
+            profile.threads.extend(threads);
+            // A child that is asleep has a ledger only now and then.
+            let is_child = |it: &&Timeline| {
+                it.parent == Some(pid) && (it.last_seen() > when.start || !it.asleep.is_empty())
+            };
+            waiting.extend(self.0.values().filter(is_child).map(|it| it.process.pid));
         }
         profile
     }
 }
 
-/// Only the times are scaled: nothing here reads the counts.
-fn scaled(thread: &ThreadTime, share: f64) -> ThreadTime {
-    let scale = |ns: u64| (ns as f64 * share) as u64;
-    let peers = |peers: &[Peer]| {
-        peers
+/// How much of `whole` lies in `when`.
+pub(super) fn share(whole: &Range<Mono>, when: &Range<Mono>) -> f64 {
+    let overlap = whole.end.min(when.end) - whole.start.max(when.start);
+    overlap.div_duration_f64((whole.end - whole.start).max(Duration::from_nanos(1)))
+}
+
+/// What lies in `when` of a thread's time in `span`.
+fn part_of(thread: &ThreadTime, span: &Range<Mono>, when: &Range<Mono>) -> ThreadTime {
+    let scale = |ns: u64, share: f64| (ns as f64 * share) as u64;
+    let states = |states: &StateTimes, share| -> StateTimes {
+        states
             .iter()
-            .map(|peer| Peer {
-                ns: scale(peer.ns),
-                ..peer.clone()
-            })
+            .map(|(state, ns)| (state, scale(ns, share)))
             .collect()
     };
+    // A wait counts whole in the span in which it ends, and may have begun long before.
+    let peer = |peer: &Peer| {
+        let share = share(
+            &(span.start.min(span.end - Duration::from_nanos(peer.ns))..span.end),
+            when,
+        );
+        Peer {
+            ns: scale(peer.ns, share),
+            states_ns: peer.states_ns.as_ref().map(|it| states(it, share).into()),
+            ..peer.clone()
+        }
+    };
+    let share = share(span, when);
     ThreadTime {
-        states_ns: thread
-            .states_ns
-            .iter()
-            .map(|(state, ns)| (state, scale(ns)))
-            .collect(),
-        runnable_device_busy_ns: scale(thread.runnable_device_busy_ns),
-        cpu_held_by: peers(&thread.cpu_held_by),
-        woken_by: peers(&thread.woken_by),
+        states_ns: states(&thread.states_ns, share),
+        runnable_device_busy_ns: scale(thread.runnable_device_busy_ns, share),
+        cpu_held_by: thread.cpu_held_by.iter().map(peer).collect(),
+        woken_by: thread.woken_by.iter().map(peer).collect(),
+        minor_faults: scale(thread.minor_faults, share),
+        major_faults: scale(thread.major_faults, share),
+        cpus_allowed: thread.cpus_allowed,
         ..ThreadTime::new(thread.tid, thread.comm.clone())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use gpuwhy_model::State;
-
     use super::*;
 
     #[test]
@@ -258,7 +335,7 @@ mod tests {
             pid: Pid(1),
             comm: "job".into(),
             start_ticks: 0,
-            job: None,
+            identity: Default::default(),
         };
         let mut now = Mono::default();
         for left in (0..86_400).rev() {
@@ -277,12 +354,13 @@ mod tests {
                     parent: None,
                     interval,
                     threads: vec![thread],
+                    asleep: None,
                 },
             );
             assert!(timelines.0[&Pid(1)].spans.len() <= Timeline::MOST_SPANS);
         }
         let states = |when| {
-            timelines.profile(Pid(1), &when).threads[&Tid(1)]
+            timelines.profile(&[Pid(1)], &when).threads[&Tid(1)]
                 .time
                 .states_ns
         };

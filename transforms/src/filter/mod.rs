@@ -54,7 +54,7 @@ fn verdicts(conditions: &Conditions, event: &Event) -> impl Iterator<Item = Opti
         listed(kinds, event.kind()),
         named(comm, process.map(|it| Some(it.comm.as_str()))),
         listed(pid, process.map(|it| it.pid)),
-        named(job, process.map(|it| it.job.as_deref())),
+        named(job, process.map(|it| it.identity.job.as_deref())),
         listed(api, layer),
         named(function, call.map(|(_, function)| Some(function))),
         listed(symptom, chain.map(|it| it.symptom)),

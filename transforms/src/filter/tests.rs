@@ -14,7 +14,11 @@ fn process(pid: u32, comm: &str, job: Option<&str>) -> Process {
         pid: Pid(pid),
         comm: comm.into(),
         start_ticks: 0,
-        job: job.map(Into::into),
+        identity: gpuwhy_model::Identity {
+            job: job.map(Into::into),
+            ..Default::default()
+        }
+        .into(),
     }
 }
 
@@ -33,6 +37,9 @@ fn calls(process: Process, api: Api, function: &'static str) -> Body {
 
 fn chain(process: Process, severity: Severity, symptom: Symptom, cause: Cause) -> Body {
     Body::Chain(Box::new(Chain {
+        other_causes: Vec::new(),
+        period_ms: None,
+        threads: Vec::new(),
         incident: Id(0),
         state: IncidentState::Open,
         severity,
@@ -59,6 +66,7 @@ fn run(keys: &str, body: Body) -> Vec<Arc<Event>> {
         at: Mono(0),
         time: Timestamp::UNIX_EPOCH,
         host: "h".into(),
+        labels: Default::default(),
         body,
     };
     let mut output = Vec::new();

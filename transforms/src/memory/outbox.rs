@@ -66,6 +66,7 @@ impl Outbox<'_> {
             at: self.event.at,
             time: self.event.time,
             host: self.event.host.clone(),
+            labels: self.event.labels.clone(),
             body,
         }));
     }
@@ -98,6 +99,9 @@ impl Outbox<'_> {
             symptom: finding.symptom,
             started: finding.started,
             lost_ms: finding.lost_ms,
+            other_causes: Vec::new(),
+            period_ms: None,
+            threads: Vec::new(),
             explained_ms: finding.lost_ms,
             cause: finding.cause,
             culprit: finding.culprit,

@@ -67,7 +67,10 @@ impl CudaSource {
             contexts: Contexts::new(process.start_ticks < self.started),
             kernels: Kernels::default(),
             exec: None,
-            stacks: self.stacks.as_ref().map(|it| it.track(process)),
+            stacks: self
+                .followed
+                .hand_over(process)
+                .or_else(|| Some(self.stacks.as_ref()?.track(process))),
         });
         if libraries.len() > Self::MOST_LIBRARIES
             || libraries

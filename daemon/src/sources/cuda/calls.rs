@@ -63,6 +63,7 @@ fn record(
         _ if is_error(cookie.traits, event.result) => CallReason::Failed,
         _ if is_memory => CallReason::Memory,
         CallClass::Graph | CallClass::GraphLaunch => CallReason::Graph,
+        CallClass::ModuleLoad if duration < slow_call => CallReason::Module,
         CallClass::Setup if duration < slow_call => return None,
         _ => CallReason::Slow,
     };

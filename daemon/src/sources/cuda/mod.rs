@@ -4,6 +4,7 @@
 //! the configured interval, and `cuda_call` records.
 
 mod attach;
+mod attention;
 mod calls;
 mod contexts;
 mod functions;
@@ -26,7 +27,7 @@ use std::{io, thread};
 use gpuwhy_config::{Budget, Cuda, Symbolize};
 use gpuwhy_ebpf::call::Caller;
 use gpuwhy_ebpf::sample::Sample;
-use gpuwhy_model::{CallClass, Mono, Pid, ProcessKey, Sampling, State, Tid};
+use gpuwhy_model::{Mono, Pid, ProcessKey, Tid};
 
 pub(crate) use self::attach::Attachment;
 use self::attach::Library;
@@ -36,6 +37,7 @@ use self::kernels::Kernels;
 use self::rhythm::Rhythm;
 pub(crate) use self::spin::Spin;
 use self::symbols::Planner;
+use self::threads::Followed;
 use self::totals::Totals;
 use crate::kernel::{Bell, Gauge, Kernel, Ring, Uprobes};
 use crate::stacks::{Stacks, Tracked};
@@ -60,6 +62,7 @@ pub(crate) struct CudaSource {
     spin: Spin,
     /// `None` if no transform names them.
     stacks: Option<Stacks>,
+    followed: Followed,
 }
 
 struct Probed {
@@ -123,6 +126,7 @@ impl CudaSource {
             rhythm: Rhythm::new(kernel)?,
             totals: Totals::new(kernel, settings.interval)?,
             spin: Spin::new(),
+            followed: Followed::new(kernel)?,
             samples: kernel.take_ring("SAMPLES")?,
             started: stamp::boot_ticks(),
             slow_call: settings.slow_call,
@@ -197,19 +201,15 @@ impl CudaSource {
 
         let governor = |pid| self.probed.get(&pid).map(|it| &it.governor);
         let samples = self.samples.drain::<Sample>();
-        self.spin.read(&samples, |pid| {
-            Some((
-                governor(pid)?.landmarks()?,
-                unprobed_state(sampling.get(&pid)?),
-            ))
-        });
+        let spinning = self.spin.read(&samples, |pid| governor(pid)?.unprobed());
+        for (pid, probed) in &self.probed {
+            let shared = probed.governor.shared();
+            shared.set_spins_unseen(spinning.contains(pid));
+        }
         self.sampled_stacks(&samples, processes, output);
-        let is_seen = |pid, row, since| {
-            governor(pid).is_none_or(|it| it.shared().has_probed_since(row, since))
-        };
         let ended = self
             .rhythm
-            .read(tick, &callers, processes, is_seen, sampling, output);
+            .read(tick, &callers, processes, &self.probed, sampling, output);
         let probed_since = |pid, api| {
             let libraries = self.probed.get(&pid)?.libraries.iter();
             libraries
@@ -229,17 +229,5 @@ impl CudaSource {
         }
         // Only now, with their last figures read, do the probes of ended processes go.
         self.probed.retain(|&pid, _| goes_on(pid));
-    }
-}
-
-/// A sample shows the library but not the call, so it is put down to what is most likely.
-fn unprobed_state(sampling: &Sampling) -> State {
-    let waits = |class: CallClass| class.is_wait() || class == CallClass::Poll;
-    if sampling.hides(waits) || sampling.classes == [CallClass::Copy] {
-        State::CudaWait
-    } else if sampling.is_empty() || sampling.hides(CallClass::is_launch) {
-        State::CudaLaunch
-    } else {
-        State::CudaOther
     }
 }

@@ -54,7 +54,7 @@ impl Function {
             // To or from pageable memory, even an asynchronous copy waits for the stream.
             CallClass::Copy => (Traits::NONE, Work::CUDA_WAIT),
             CallClass::Poll => (Traits::POLL, Work::CUDA_WAIT),
-            CallClass::ModuleLoad => (Traits::NONE, Work::CUDA_OTHER),
+            CallClass::ModuleLoad => (Traits::REPORT_SOME, Work::CUDA_OTHER),
             CallClass::Alloc => (Traits::REPORT_ALL.and(Traits::ALLOCATES), Work::CUDA_OTHER),
             CallClass::Free | CallClass::Teardown | CallClass::Graph | CallClass::Setup => {
                 (Traits::REPORT_ALL, Work::CUDA_OTHER)
@@ -83,6 +83,14 @@ impl Function {
             depth: 0,
             cost: 0,
         }
+    }
+
+    /// The kernel among a launch's first arguments.
+    pub(super) fn kernel(&self, words: [u64; 2]) -> Option<Handle> {
+        let mut arguments = self.arguments.iter().zip(words);
+        arguments.find_map(|(argument, word)| {
+            matches!(argument, Argument::In(Field::Kernel)).then_some(Handle(word))
+        })
     }
 
     pub(super) fn decode(&self, event: &CallEvent) -> Arguments {

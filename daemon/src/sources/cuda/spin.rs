@@ -57,11 +57,12 @@ impl Spin {
     }
 
     /// `sampled` gives, for a process with unprobed calls, the state that time in them counts as.
+    /// Returns the processes that have a thread with most of these samples in such calls.
     pub(super) fn read<'a>(
         &mut self,
         samples: &[Sample],
         sampled: impl Fn(Pid) -> Option<(&'a Landmarks, State)>,
-    ) {
+    ) -> Vec<Pid> {
         self.shares.retain(|_, share| sampled(share.pid).is_some());
         let mut shares = HashMap::new();
         for sample in samples.iter().filter(|it| it.work == Work::HOST) {
@@ -81,7 +82,10 @@ impl Spin {
             share.in_cuda += u32::from(in_cuda);
             share.samples += 1;
         }
+        let spinning = shares.values().filter(|it| 2 * it.in_cuda > it.samples);
+        let spinning = spinning.map(|it| it.pid).collect();
         self.shares.extend(shares);
+        spinning
     }
 
     pub(super) fn forget(&mut self, tid: Tid) {

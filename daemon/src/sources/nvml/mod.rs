@@ -8,7 +8,7 @@ mod mailbox;
 mod poller;
 
 use std::sync::Arc;
-use std::{io, thread};
+use std::thread;
 
 use gpuwhy_config::Nvml;
 use gpuwhy_model::{Body, Mono};
@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use self::device::Reading;
 use self::mailbox::Mailbox;
 use self::poller::Poller;
+use crate::identity::{Identities, Selection};
 use crate::stamp;
 use crate::tracer::CudaPids;
 
@@ -24,14 +25,27 @@ use crate::tracer::CudaPids;
 pub(super) fn sampler(
     settings: &Nvml,
     cuda_pids: CudaPids,
-) -> io::Result<impl FnMut(Mono) -> Vec<Body> + use<>> {
+    identities: Identities,
+) -> anyhow::Result<impl FnMut(Mono) -> Vec<Body> + use<>> {
+    let mut selection = Selection::default();
+    selection.add(&settings.include, &settings.exclude)?;
     let mailbox = Arc::new(Mutex::new(Mailbox::new(settings.interval, stamp::now())));
-    let poller = Poller::new(settings.clone(), Arc::downgrade(&mailbox), cuda_pids);
+    let poller = Poller::new(
+        settings.clone(),
+        Arc::downgrade(&mailbox),
+        cuda_pids,
+        selection,
+        identities.clone(),
+    );
     thread::Builder::new()
         .name("nvml-calls".into())
         .spawn(move || poller.run())?;
     Ok(move |now| {
-        let readings = mailbox.lock().collect(now);
+        let mut readings = mailbox.lock().collect(now);
+        // The lookups that began with the reading have had a moment since.
+        for usage in readings.iter_mut().flat_map(|it| &mut it.processes) {
+            identities.fill(&mut usage.process);
+        }
         readings.into_iter().flat_map(Reading::bodies).collect()
     })
 }

@@ -11,8 +11,9 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 use parking_lot::Mutex;
 
-use super::device::Watched;
+use super::device::{Reading, Watched};
 use super::mailbox::Mailbox;
+use crate::identity::{Identities, Selection};
 use crate::stamp::now;
 use crate::tracer::CudaPids;
 
@@ -27,6 +28,8 @@ pub(super) struct Poller {
     settings: Settings,
     mailbox: Weak<Mutex<Mailbox>>,
     cuda_pids: CudaPids,
+    selection: Selection,
+    identities: Identities,
     /// When a GPU was last seen in use.
     used: Mono,
     /// What was logged last about the GPUs, so that it is said once.
@@ -38,11 +41,15 @@ impl Poller {
         settings: Settings,
         mailbox: Weak<Mutex<Mailbox>>,
         cuda_pids: CudaPids,
+        selection: Selection,
+        identities: Identities,
     ) -> Self {
         Self {
             settings,
             mailbox,
             cuda_pids,
+            selection,
+            identities,
             used: now(),
             said: String::new(),
         }
@@ -83,7 +90,9 @@ impl Poller {
             let lead = (2 * took + MARGIN).min(self.settings.interval);
             sleep(due - lead - now());
             let start = now();
-            let readings: Vec<_> = self.call(|| devices.iter_mut().map(Watched::read).collect())?;
+            let mut readings: Vec<_> =
+                self.call(|| devices.iter_mut().map(Watched::read).collect())?;
+            readings.iter_mut().for_each(|it| self.identify(it));
             took = now() - start;
             self.mailbox.upgrade()?.lock().leave(readings);
             if self.has_jobs() || devices.iter().any(Watched::is_in_use) {
@@ -92,6 +101,16 @@ impl Poller {
             if devices.is_empty() || now() - self.used >= self.settings.release_after {
                 return self.call(|| drop(devices));
             }
+        }
+    }
+
+    fn identify(&self, reading: &mut Reading) {
+        reading
+            .processes
+            .retain(|it| self.selection.takes(&it.process));
+        for usage in &mut reading.processes {
+            self.identities.uses_gpu(usage.process.key(), &usage.uuid);
+            self.identities.fill(&mut usage.process);
         }
     }
 

@@ -48,6 +48,7 @@ impl Sampler {
             swap,
             paging: system::paging(&proc),
             pressure: fields::pressure(|resource| proc.join("pressure").join(resource)),
+            tcp: system::tcp(&proc),
             cgroups: cgroup::read(&self.root, cuda_pids),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gpuwhy_model::{Cpu, Load, Memory, Paging, Swap};
+use gpuwhy_model::{Cpu, Load, Memory, Paging, Swap, Tcp};
 
 use super::fields::{Fields, text};
 
@@ -90,9 +90,24 @@ pub(super) fn paging(proc: &Path) -> Option<Paging> {
         pages_allocated: fields.sum("pgalloc_"),
         pages_swapped_in: fields.get("pswpin"),
         pages_swapped_out: fields.get("pswpout"),
+        refaults: fields.sum("workingset_refault"),
         reclaim_stalls: fields.sum("allocstall"),
         compaction_stalls: fields.get("compact_stall"),
         oom_kills: fields.get("oom_kill"),
     };
     (paging != Paging::default()).then_some(paging)
+}
+
+pub(super) fn tcp(proc: &Path) -> Option<Tcp> {
+    let text = text(proc.join("net/snmp"));
+    let mut lines = text.lines().filter(|line| line.starts_with("Tcp:"));
+    let (names, values) = (lines.next()?, lines.next()?);
+    let get = |wanted| {
+        let mut columns = names.split(' ').zip(values.split(' '));
+        columns.find(|&(name, _)| name == wanted)?.1.parse().ok()
+    };
+    Some(Tcp {
+        segments_sent: get("OutSegs")?,
+        segments_retransmitted: get("RetransSegs")?,
+    })
 }

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use gpuwhy_ebpf::ledger::{Mode, Thread, Work};
-use gpuwhy_model::{Comm, Mono, Process, State, StateTimes, ThreadRecord, ThreadTime, Tid};
+use gpuwhy_model::{
+    Comm, Mono, Pid, Process, Sleep, State, StateTimes, ThreadRecord, ThreadTime, Tid,
+};
+
+use crate::procfs;
 
 /// What has been reported of one thread.
 pub(super) struct Account {
@@ -20,6 +24,8 @@ pub(super) struct Account {
     held_since: Mono,
     /// When the last wait began whose stack was asked for.
     long_wait: Mono,
+    /// When the last long wait for a mutex began, and who had that.
+    owner: (Mono, Option<Tid>),
 }
 
 fn counters(thread: &Thread) -> [u64; 4] {
@@ -44,6 +50,7 @@ impl Account {
             held: None,
             held_since: Mono(thread.born),
             long_wait: Mono::default(),
+            owner: Default::default(),
         }
     }
 
@@ -90,6 +97,7 @@ impl Account {
             time.major_faults,
             pages,
         ] = risen;
+        time.cpus_allowed = Some(thread.cpus_allowed as u32).filter(|&cpus| cpus > 0);
         time.pages_allocated = counts_pages.then_some(pages);
         time
     }
@@ -104,6 +112,27 @@ impl Account {
             self.long_wait = since;
         }
         is_long
+    }
+
+    /// The wait that it is in, outside CUDA.
+    pub(super) fn sleep(&mut self, tid: Tid, thread: &Thread, now: Mono) -> Option<Sleep> {
+        let state =
+            Some(off_cpu(thread.mode)).filter(|it| thread.mode.is_asleep() && it.is_blocked())?;
+        let (since, pid) = (Mono(thread.wait_began.max(thread.born)), Pid(thread.pid));
+        // Finding the owner reads `/proc`, and is done once for a wait that is long.
+        if thread.lock_owner != 0
+            && self.owner.0 != since
+            && now - since >= Duration::from_millis(300)
+        {
+            self.owner = (since, procfs::thread_known_as(pid, thread.lock_owner));
+        }
+        Some(Sleep {
+            tid,
+            comm: self.comm.clone(),
+            state,
+            since,
+            owner: self.owner.1.filter(|_| self.owner.0 == since),
+        })
     }
 
     /// Adds a tick to the next record.
@@ -158,7 +187,7 @@ pub(crate) fn working(work: Work) -> State {
     }
 }
 
-pub(super) fn off_cpu(mode: Mode) -> State {
+pub(crate) fn off_cpu(mode: Mode) -> State {
     match mode {
         Mode::RUNNABLE => State::Runnable,
         Mode::THROTTLED => State::Throttled,

@@ -16,7 +16,7 @@ use gpuwhy_ebpf::ledger::{Mode, Thread};
 use gpuwhy_model::{Body, Comm, Ledger, Mono, Pid, State, ThreadTime, Tid};
 
 use self::account::Account;
-pub(crate) use self::account::working;
+pub(crate) use self::account::{off_cpu, working};
 use self::peers::Peers;
 use self::seed::Edition;
 use crate::kernel::{self, Hooks, Kernel, Roster};
@@ -24,7 +24,7 @@ use crate::procfs::Stat;
 use crate::sources::cuda::Spin;
 use crate::tracer::{Output, Processes, Role, Tick};
 
-/// A thread that has called CUDA, and has now been asleep for long.
+/// A thread that is asleep, and whose stack is to be read.
 pub(crate) struct Sleeper {
     pub tid: Tid,
     pub state: State,
@@ -39,14 +39,19 @@ pub(crate) struct SchedulerSource {
     accounts: HashMap<Tid, Account>,
     interval: Duration,
     next_records: Mono,
+    next_sleeps: Mono,
     counts_pages: bool,
 }
 
 impl SchedulerSource {
     /// A waker is worth watching once it has ended this much waiting in one tick.
     const NOTABLE_WAIT_NS: u64 = 1_000_000;
+    /// How many processes in a row, outside the job, are watched for waking one another.
+    const MOST_HOPS: u8 = 4;
     /// In one tick. The others come at the next.
     const MOST_SLEEPERS: usize = 8;
+    /// How often a ledger lists the waits that have not ended.
+    const SLEEPS_EVERY: Duration = Duration::from_secs(1);
 
     pub(crate) fn add_hooks(settings: &Scheduler, hooks: &mut Hooks) {
         hooks.required.extend(["sched_switch", "sched_waking"]);
@@ -72,6 +77,7 @@ impl SchedulerSource {
             accounts: HashMap::new(),
             interval: settings.interval,
             next_records: Mono::default(),
+            next_sleeps: Mono::default(),
             counts_pages: settings.page_allocations,
         })
     }
@@ -98,10 +104,13 @@ impl SchedulerSource {
             return sleepers;
         }
         let mut threads = self.threads.entries();
+        // A ledger is too large for a program's stack, so it is made empty and then filled in.
+        threads.retain(|(_, it)| it.pid != 0 && it.born != 0 && it.since != 0);
         threads.sort_unstable_by_key(|&(tid, _)| tid);
         let mut peers = self.peers.read(tick, &threads);
         let records_due = tick.last || tick.is_due(&mut self.next_records, self.interval);
-        let (mut ledgers, mut wakers) = (BTreeMap::<Pid, Vec<ThreadTime>>::new(), Vec::new());
+        let (mut ledgers, mut wakers) = (BTreeMap::<Pid, (Vec<_>, Vec<_>)>::new(), Vec::new());
+        let sleeps_due = tick.is_due(&mut self.next_sleeps, Self::SLEEPS_EVERY);
 
         for (tid, thread) in threads {
             let thread = self.whole(tid, thread);
@@ -127,13 +136,16 @@ impl SchedulerSource {
             };
             peers.fill(&mut time);
             account.hold(&time);
-            if !matches!(watched.role, Role::Waker { .. }) {
-                wakers.extend(
-                    time.woken_by
-                        .iter()
-                        .filter(|peer| peer.ns >= Self::NOTABLE_WAIT_NS)
-                        .map(|peer| peer.pid),
-                );
+            let hops = match watched.role {
+                Role::Waker { hops, .. } => hops + 1,
+                _ => 1,
+            };
+            if hops <= Self::MOST_HOPS {
+                let notable = time
+                    .woken_by
+                    .iter()
+                    .filter(|peer| peer.ns >= Self::NOTABLE_WAIT_NS);
+                wakers.extend(notable.map(|peer| (peer.pid, hops)));
             }
             if has_called_cuda(&thread)
                 && thread.registers.stack != 0
@@ -142,12 +154,16 @@ impl SchedulerSource {
             {
                 sleepers.push(Sleeper {
                     tid,
-                    state: account::off_cpu(thread.mode),
+                    state: off_cpu(thread.mode),
                     ledger: thread,
                 });
             }
             if is_of_interest(&time, &thread) {
-                ledgers.entry(pid).or_default().push(time);
+                ledgers.entry(pid).or_default().0.push(time);
+            }
+            if sleeps_due {
+                let (_, asleep) = ledgers.entry(pid).or_default();
+                asleep.extend(account.sleep(tid, &thread, tick.now));
             }
             // A thread that ended just as its ledger was opened is never marked.
             let ended = thread.mode == Mode::EXITED
@@ -167,19 +183,20 @@ impl SchedulerSource {
             }
         }
 
-        for (pid, threads) in ledgers {
+        for (pid, (threads, asleep)) in ledgers {
             if let Some(watched) = processes.get(pid) {
                 let ledger = Ledger {
                     process: watched.process.clone(),
                     parent: watched.parent,
                     interval: tick.now - tick.previous,
                     threads,
+                    asleep: sleeps_due.then_some(asleep),
                 };
                 output.push((tick.now, Body::Ledger(ledger)));
             }
         }
-        for pid in wakers {
-            processes.saw_waker(pid, tick.now);
+        for (pid, hops) in wakers {
+            processes.saw_waker(pid, hops, tick.now);
         }
         self.open_ledgers(processes);
         sleepers
@@ -210,6 +227,7 @@ fn has_called_cuda(thread: &Thread) -> bool {
 /// Most threads of a job sleep all the time, and would only weigh the pipeline down.
 fn is_of_interest(time: &ThreadTime, thread: &Thread) -> bool {
     has_called_cuda(thread)
+        || !time.woken_by.is_empty()
         || time.states_ns.iter().any(|(state, _)| {
             !state.is_blocked() || matches!(state, State::BlockedDisk | State::Stopped)
         })

@@ -7,6 +7,7 @@ use gpuwhy_ebpf::cpu_log::CpuLog;
 use gpuwhy_ebpf::ledger::{Mode, PeerKey, PeerTime, Relation, Thread};
 use gpuwhy_model::{Comm, Peer, Pid, ThreadTime, Tid};
 
+use super::off_cpu;
 use crate::kernel::{self, Kernel, Roster, Table};
 use crate::procfs;
 use crate::tracer::Tick;
@@ -52,6 +53,7 @@ impl Peers {
                         key,
                         PeerTime {
                             ns,
+                            mode_ns: Default::default(),
                             comm: turn.comm,
                             pid: turn.pid,
                             cpu,
@@ -102,7 +104,12 @@ impl TickPeers {
                 comm,
                 process_comm,
                 cpu: held_cpu.then_some(time.cpu),
+                from: (!held_cpu).then(|| off_cpu(key.relation.sleep())),
                 ns: time.ns,
+                states_ns: time.mode_ns.iter().any(|&ns| ns > 0).then(|| {
+                    let modes = (0..).map(Mode).map(off_cpu);
+                    Box::new(modes.zip(time.mode_ns).collect())
+                }),
             };
             if held_cpu { &mut holders } else { &mut wakers }.push(peer);
         }

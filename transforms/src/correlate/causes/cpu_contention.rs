@@ -2,140 +2,135 @@
 
 use std::collections::BTreeMap;
 
-use gpuwhy_model::{Cause, Culprit, Link, LinkState, Peer, State, Tid};
+use gpuwhy_model::{Cause, Culprit, Link, LinkState, Peer, State};
 
-use super::{Finding, show};
-use crate::correlate::evidence::{Evidence, millis};
+use super::{Claim, Finding, Rule, and_others, named, show};
+use crate::correlate::evidence::{Evidence, millis, most_unlisted, seconds};
+use crate::correlate::walk::End;
+
+pub(super) const RULE: Rule = Rule {
+    cause: Cause::CpuContention,
+    claims,
+    describe,
+};
 
 /// Another process, or a thread of the job's own.
-struct Holder<'a> {
-    culprit: Culprit,
+pub(super) struct Holder<'a> {
+    pub culprit: Culprit,
     seconds: f64,
     /// Its thread that held the CPU longest, and for how long.
     leading: (&'a Peer, f64),
 }
 
-pub(super) fn find(evidence: &Evidence<'_>, named: Option<&Culprit>) -> Option<Finding> {
-    // Before Linux 6.18 a quota shows only on the threads that it takes off a CPU. Those that were queued
-    // look runnable, beside whatever runs in the meantime.
-    let own_threads = evidence
-        .during
-        .threads
-        .iter()
-        .filter(|(_, thread)| thread.pid == evidence.pid);
-    if own_threads
-        .map(|(&tid, _)| evidence.state_growth(tid, State::Throttled))
-        .sum::<f64>()
-        >= evidence.lost / 2.0
-    {
-        return None;
-    }
-    let trail = evidence.trail(|tid| kept_off_cpu(evidence, tid));
-    let &(victim, waited) = trail.ends.first()?;
-    let holders = holders(evidence, &trail.ends);
-    let most = holders.first()?.seconds;
-    let is_named = |it: &&Holder<'_>| {
-        named.is_some_and(|named| (named.pid, named.tid) == (it.culprit.pid, it.culprit.tid))
+/// As far as another task was seen on the CPU.
+fn claims(evidence: &Evidence<'_>, end: &End, _: &[End]) -> f64 {
+    let Some(time) = evidence
+        .thread(end.tid)
+        .map(|it| &it.time)
+        .filter(|_| end.state == State::Runnable)
+    else {
+        return 0.0;
     };
-    let Holder {
-        culprit,
-        seconds,
-        leading: (peer, _),
-    } = holders
+    let held: f64 = time.cpu_held_by.iter().map(|peer| seconds(peer.ns)).sum();
+    (held + most_unlisted(&time.cpu_held_by)) / seconds(time.states_ns[State::Runnable].max(1))
+}
+
+fn describe(evidence: &Evidence<'_>, claim: &Claim, finding: &mut Finding) {
+    let holders = holders(evidence, &claim.ends);
+    let most = holders.first().map_or(0.0, |it| it.seconds);
+    let is_named = |it: &&Holder<'_>| {
+        evidence
+            .named
+            .is_some_and(|named| (named.pid, named.tid) == (it.culprit.pid, it.culprit.tid))
+    };
+    let holder = holders
         .iter()
         .filter(|it| it.seconds >= most / 2.0)
         .find(is_named)
-        .or(holders.first())?;
-
-    let cpu = peer
-        .cpu
+        .or(holders.first());
+    let cpu = holder
+        .and_then(|it| it.leading.0.cpu)
         .map_or("a CPU".to_owned(), |cpu| format!("CPU {cpu}"));
-    let mut links = trail.blocked;
-    links.extend(evidence.link(
-        victim,
-        LinkState::Runnable,
-        waited,
-        Some(format!("waiting for {cpu}")),
-    ));
-    links.push(Link {
+    if let Some(link) = finding.links.last_mut() {
+        link.detail = Some(format!("waiting for {cpu}"));
+    }
+    finding.account = format!(
+        "{} waited {} for {cpu}",
+        finding.subject(),
+        show(claim.seconds)
+    );
+    finding.culprit = holder.map(|it| it.culprit.clone());
+    let Some(Holder {
+        culprit,
+        seconds,
+        leading: (peer, _),
+    }) = holder
+    else {
+        finding.advice = "Give the job CPUs of its own.".to_owned();
+        return;
+    };
+    let others = holders
+        .iter()
+        .filter(|it| it.seconds >= most / 10.0)
+        .count()
+        .saturating_sub(1);
+    finding.account += &format!(", held by {}{}", named(culprit), and_others(others));
+    finding.advice = advice(evidence, claim.main(), culprit, &cpu);
+    finding.links.push(Link {
         pid: peer.pid,
         tid: peer.tid,
         comm: peer.comm.clone(),
         state: LinkState::Running,
         ms: millis(*seconds),
         detail: Some(format!("on {cpu}")),
-        stack: Default::default(),
+        stack: evidence
+            .scene
+            .stack(peer.pid, peer.tid, State::Running, &evidence.when),
     });
-
-    let (name, pid) = (&culprit.comm, culprit.pid);
-    let (who, advice) = match culprit.tid {
-        Some(tid) => (
-            format!("the job's own thread {name} ({tid})"),
-            format!(
-                "The job competes with itself for {cpu}: run fewer busy threads, or widen its affinity (`taskset -acp {pid}` shows it)."
-            ),
-        ),
-        None => (
-            format!("{name} ({pid})"),
-            format!(
-                "Move {name} off {cpu} (`taskset -acp CPUS {pid}`) or lower its priority, or give the job CPUs of its own."
-            ),
-        ),
-    };
-    let others = match holders
-        .iter()
-        .filter(|it| it.seconds >= most / 10.0)
-        .count()
-        - 1
-    {
-        0 => String::new(),
-        1 => " and one other".to_owned(),
-        count => format!(" and {count} others"),
-    };
-    let victim = &evidence.thread(victim)?.time.comm;
-    Some(Finding {
-        cause: Cause::CpuContention,
-        explained: trail.seconds,
-        culprit: Some(culprit.clone()),
-        links,
-        account: format!(
-            "{victim} waited {} for {cpu}, held by {who}{others}",
-            show(waited)
-        ),
-        advice,
-    })
 }
 
-/// The growth in runnable time that mattered, as far as another task was seen on the CPU.
-fn kept_off_cpu(evidence: &Evidence<'_>, tid: Tid) -> f64 {
-    let Some(time) = evidence.thread(tid).map(|thread| &thread.time) else {
-        return 0.0;
-    };
-    let held = time
-        .cpu_held_by
-        .iter()
-        .map(|peer| peer.ns as f64)
-        .sum::<f64>()
-        / time.states_ns[State::Runnable].max(1) as f64;
-    // A record lists only the longest holders, and a crowd of short ones is contention too.
-    let held = if time.cpu_held_by.len() >= gpuwhy_model::ThreadTime::MAX_PEERS {
-        1.0
-    } else {
-        held.min(1.0)
-    };
-    held * evidence.growth(tid, |time| {
-        time.states_ns[State::Runnable].saturating_sub(time.runnable_device_busy_ns)
-    })
+fn advice(
+    evidence: &Evidence<'_>,
+    victim: &End,
+    Culprit { comm, pid, .. }: &Culprit,
+    cpu: &str,
+) -> String {
+    if !evidence.scene.is_family(*pid) {
+        return format!(
+            "Move {comm} off {cpu} (`taskset -acp CPUS {pid}`) or lower its priority, or give the job CPUs of its own."
+        );
+    }
+    let host = evidence
+        .scene
+        .stage
+        .surroundings
+        .host()
+        .and_then(|it| it.cpu);
+    match evidence.thread(victim.tid).and_then(|it| Some((it, it.time.cpus_allowed?))) {
+        Some((thread, allowed)) if host.is_none_or(|it| allowed < it.count) => {
+            let of_host = host.map_or(String::new(), |it| format!(" of the host's {} CPUs, which were {:.0}% idle", it.count, 100.0 * it.idle));
+            format!(
+                "The job competes with itself: the affinity of {} allows {allowed}{of_host}. Widen it (`taskset -acp CPUS {}`), or run fewer busy threads there.",
+                thread.time.comm, thread.pid
+            )
+        }
+        _ => "The job competes with itself, with more busy threads than it has CPUs: lower `OMP_NUM_THREADS` or the number of workers.".to_owned(),
+    }
 }
 
 /// Shares out each victim's part among those whose time on its CPU grew. The most comes first.
-fn holders<'a>(evidence: &'a Evidence<'_>, victims: &[(Tid, f64)]) -> Vec<Holder<'a>> {
+pub(super) fn holders<'a>(evidence: &'a Evidence<'_>, victims: &[End]) -> Vec<Holder<'a>> {
     let mut holders = BTreeMap::new();
-    for &(victim, part) in victims.iter().filter(|&&(_, part)| part > 0.0) {
+    for &End {
+        tid: victim,
+        seconds: part,
+        ..
+    } in victims
+    {
         let grown = evidence.grown_peers(victim, |time| &time.cpu_held_by);
         let total: f64 = grown.iter().map(|(_, growth)| growth).sum();
         for (peer, growth) in grown {
-            let tid = (peer.pid == evidence.pid).then_some(peer.tid);
+            let tid = (peer.pid == evidence.pid()).then_some(peer.tid);
             let comm = peer
                 .process_comm
                 .as_ref()

@@ -1,71 +1,66 @@
-//! `unknown`: no cause covers half of the lost time. The chain still shows the state that grew most.
+//! `unknown`: no cause covers half of the lost time. The chain still shows the largest part.
 
 use gpuwhy_model::{Cause, State};
 
-use super::{Finding, show};
-use crate::correlate::evidence::{Evidence, detail};
+use super::{Claim, Finding, show};
+use crate::correlate::evidence::Evidence;
+use crate::correlate::walk::End;
 
-pub(super) fn describe(evidence: &Evidence<'_>) -> Finding {
-    let (links, account, advice) = leading(evidence).unwrap_or_else(|| {
-        (
-            Vec::new(),
-            "there is no ledger of its threads to say why".to_owned(),
-            "Make a `scheduler` source an input of this transform.".to_owned(),
-        )
-    });
+/// `named` are the causes that fell short, most first.
+pub(super) fn describe(evidence: &Evidence<'_>, unclaimed: Vec<End>, named: &[Finding]) -> Finding {
+    let largest = unclaimed.iter().map(|it| it.seconds).fold(0.0, f64::max);
+    let finding = match named.first() {
+        Some(first) if first.explained >= largest => Finding {
+            account: format!("no cause covers half of it; at most, {}", first.account),
+            // A hog that has only just begun looks like this, after a few steps that were long by chance.
+            is_forming: true,
+            ..first.clone()
+        },
+        _ if unclaimed.is_empty() => Finding {
+            account: "there is no ledger of its threads to say why".to_owned(),
+            advice: "Make a `scheduler` source an input of this transform.".to_owned(),
+            ..Finding::new(Cause::Unknown)
+        },
+        _ => unexplained(evidence, &Claim::new(evidence, unclaimed)),
+    };
     Finding {
         cause: Cause::Unknown,
         explained: 0.0,
         culprit: None,
-        links,
-        account,
-        advice,
+        ..finding
     }
 }
 
-fn leading(evidence: &Evidence<'_>) -> Option<(Vec<gpuwhy_model::Link>, String, String)> {
-    let with_ledger = evidence
-        .feeders
-        .iter()
-        .filter(|&&tid| evidence.thread(tid).is_some());
-    let states = with_ledger.filter_map(|&tid| Some((tid, evidence.leading_state(tid, |_| true)?)));
-    // A feeding thread that waits on a lock is mostly waiting for another one, which says more.
-    let merit = |&(state, growth): &(State, f64)| {
-        if state == State::BlockedFutex {
-            growth / 2.0
-        } else {
-            growth
-        }
+fn unexplained(evidence: &Evidence<'_>, claim: &Claim) -> Finding {
+    let (mut finding, end) = (claim.finding(evidence, Cause::Unknown), claim.main());
+    let Some(link) = finding.links.last() else {
+        return finding;
     };
-    let (tid, (state, growth)) = states.max_by(|a, b| merit(&a.1).total_cmp(&merit(&b.1)))?;
-    let link = evidence.link(tid, state.into(), growth, detail(state))?;
-    let doing = match (state, &link.detail) {
-        (State::Running, _) => "running its own code".to_owned(),
+    let doing = match (end.state, &link.detail) {
+        (State::Running, _) => "running its own code or polling the GPU".to_owned(),
         (State::Runnable, _) => "waiting for a CPU".to_owned(),
-        (State::Reclaim | State::Compaction, _) => "reclaiming memory".to_owned(),
-        (State::CudaWait | State::CudaLaunch | State::CudaOther, Some(detail)) => detail.clone(),
+        (State::CudaOther, Some(detail)) => detail.clone(),
         (_, Some(detail)) => format!("{} {detail}", link.state),
         (_, None) => link.state.to_string(),
     };
-    let account = format!(
-        "{} spent {} more than usual {doing}",
-        link.comm,
-        show(growth.min(evidence.lost))
-    );
-    let advice = match state {
-        State::Throttled => {
-            "Compare the cgroup's CPU limit with what the job's threads use.".to_owned()
-        }
-        State::Reclaim | State::Compaction => {
-            "Look at the free memory of the host and of the job's cgroup.".to_owned()
-        }
+    finding.advice = match end.state {
         State::Stopped => format!(
-            "If nobody meant to stop the job, continue it with `kill -CONT {}`.",
+            "If nobody meant to stop it, continue it with `kill -CONT {}`.",
             link.pid
         ),
-        _ => format!(
-            "gpuwhy has no cause to name for this. A stack of thread {tid}, from py-spy or gdb, will show where it is."
+        _ if link.stack.is_empty() => format!(
+            "gpuwhy has no cause to name for this. A stack of thread {}, from py-spy or gdb, will show where it is.",
+            end.tid
         ),
+        _ => "gpuwhy has no cause to name for this. The last link's stack shows where it is."
+            .to_owned(),
     };
-    Some((vec![link], account, advice))
+    finding.account = format!(
+        "{} spent {} more than usual {doing}{}",
+        finding.subject(),
+        show(link.ms as f64 / 1e3),
+        finding.place()
+    );
+    finding.is_forming = matches!(end.state, State::Running | State::Runnable);
+    finding
 }

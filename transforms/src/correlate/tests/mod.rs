@@ -1,6 +1,8 @@
 //! Whole runs of made-up jobs through the transform, with no kernel.
 
+mod constructed;
 mod sampled;
+mod symptoms;
 mod world;
 
 use std::time::Duration;
@@ -105,6 +107,37 @@ fn nothing_is_judged_before_the_warm_up_is_over() {
 }
 
 #[test]
+fn long_steps_whose_launches_come_in_a_burst_are_no_spikes() {
+    let burst = Step {
+        host: 5.0 * MS,
+        launches: 1,
+        waits: 0,
+        ..Step::default()
+    };
+    let rests = [
+        (State::CudaWait, 1),
+        (State::CudaWait, 0),
+        (State::Running, 1),
+    ];
+    for (seed, (state, waits)) in (0..).zip(rests.repeat(5)) {
+        let mut world = World::new(Settings::default(), seed);
+        let extra = (state, 1.2);
+        for _ in 0..60 {
+            world.run_for(0.4, burst);
+            world.run_steps(
+                1,
+                Step {
+                    extra,
+                    waits,
+                    ..burst
+                },
+            );
+        }
+        assert_eq!(world.finish(), [], "{state:?}, {waits} waits, seed {seed}");
+    }
+}
+
+#[test]
 fn half_an_hour_of_uneven_steps_raises_nothing() {
     for (seed, length) in (0..).zip([10.0, 50.0, 200.0, 1000.0, 4000.0]) {
         for waits in [1, 5] {
@@ -174,7 +207,7 @@ fn a_long_checkpoint_is_reported_once_and_a_stuck_device_after_it_again() {
         .collect();
     assert_eq!(
         causes,
-        [Cause::Unknown, Cause::Unknown, Cause::Device, Cause::Device]
+        [Cause::DiskIo, Cause::DiskIo, Cause::Device, Cause::Device]
     );
 }
 
@@ -242,18 +275,34 @@ fn an_incident_closes_once_with_the_time_that_was_lost() {
 }
 
 #[test]
-fn a_cause_must_cover_half_of_the_lost_time() {
-    for (runnable, cause) in [(8.0, Cause::Unknown), (12.0, Cause::CpuContention)] {
+fn a_cause_must_cover_half_of_the_lost_time_and_the_others_are_listed() {
+    use Cause::{CpuContention, Device, HostCode, Unknown};
+    for ([host, runnable, device], cause, others) in [
+        (
+            [5.0, 8.0, 7.0],
+            Unknown,
+            &[(CpuContention, 40), (Device, 35), (HostCode, 25)][..],
+        ),
+        ([7.0, 12.0, 1.0], CpuContention, &[(HostCode, 35)]),
+        ([12.0, 8.0, 0.0], HostCode, &[(CpuContention, 40)]),
+    ] {
         let mut world = settled(Settings::default());
         world.run_for(
             3.0,
             Step {
-                host: (28.0 - runnable) * MS,
+                host: (8.0 + host) * MS,
+                device: (2.0 + device) * MS,
                 extra: (State::Runnable, runnable * MS),
-                ..steady(10.0 * MS)
+                ..Step::default()
             },
         );
-        assert_eq!(world.finish()[0].1.cause, cause);
+        let (_, chain) = world.finish().remove(1);
+        let percent = |ms| (20.0 * ms as f64 / chain.lost_ms as f64).round() as u32 * 5;
+        let shares = chain.other_causes.iter();
+        let shares: Vec<_> = shares
+            .map(|it| (it.cause, percent(it.explained_ms)))
+            .collect();
+        assert_eq!((chain.cause, &shares[..]), (cause, others));
     }
 }
 
@@ -278,7 +327,7 @@ fn a_lasting_slowdown_becomes_usual_unless_it_has_a_culprit() {
 }
 
 #[test]
-fn a_stall_is_sent_again_as_critical_when_it_has_lasted() {
+fn a_stall_is_sent_again_as_a_hang_when_it_has_lasted() {
     let mut world = settled(Settings {
         hang_after: Duration::from_secs(10),
         ..Settings::default()
@@ -294,8 +343,8 @@ fn a_stall_is_sent_again_as_critical_when_it_has_lasted() {
         gists,
         [
             (open, stall, Severity::Warning),
-            (open, stall, Severity::Critical),
-            (closed, stall, Severity::Critical)
+            (open, Symptom::Hang, Severity::Critical),
+            (closed, Symptom::Hang, Severity::Critical)
         ]
     );
 }

@@ -98,3 +98,48 @@ fn waiting_less_often_is_no_slowdown_while_launches_are_sampled() {
         assert_eq!(world.finish(), [], "seed {seed}");
     }
 }
+
+#[test]
+fn two_pauses_for_requests_are_no_slowdown_however_estimates_spread_them() {
+    for (step, classes, seed) in cases() {
+        // A window that finds the job silent gives it its probes back.
+        for (pause, later) in [0.6, 0.9, 1.3]
+            .into_iter()
+            .flat_map(|it| [(it, classes), (it, &[])])
+        {
+            let mut world = World::new(Settings::default(), seed);
+            world.set_sampled(classes);
+            world.run_for(10.0, step);
+            for sampled in [classes, later] {
+                world.set_sampled(sampled);
+                let extra = (State::BlockedSocket, pause);
+                world.run_steps(
+                    1,
+                    Step {
+                        extra,
+                        waits: step.waits.min(1),
+                        ..step
+                    },
+                );
+                world.run_for(0.6, step);
+            }
+            world.run_for(3.0, step);
+            let case = (classes, step.waits, seed, pause, later);
+            assert_eq!(world.finish(), [], "{case:?}");
+        }
+    }
+}
+
+#[test]
+fn a_long_wait_in_every_step_is_a_slowdown_though_only_estimates_show_it() {
+    for (step, classes, seed) in cases() {
+        let mut world = World::new(Settings::default(), seed);
+        world.set_sampled(classes);
+        world.run_for(10.0, step);
+        let extra = (State::BlockedSocket, 0.25);
+        world.run_for(6.0, Step { extra, ..step });
+        let causes: Vec<_> = world.finish().iter().map(|(_, it)| it.cause).collect();
+        let case = (classes, step.waits, seed);
+        assert_eq!(causes, [Cause::NetworkWait; 2], "{case:?}");
+    }
+}

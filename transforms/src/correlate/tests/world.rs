@@ -13,7 +13,7 @@ use crate::Transform;
 use crate::correlate::Correlate;
 
 pub(super) const HOG: Pid = Pid(977);
-const JOB: u32 = 4121;
+pub(super) const JOB: u32 = 4121;
 const TICK: Duration = Duration::from_millis(100);
 const START: Mono = Mono(1_000_000_000_000);
 
@@ -28,6 +28,8 @@ pub(super) struct Step {
     pub waits: u32,
     /// A step's length varies evenly by this share either way.
     pub jitter: f64,
+    /// Whether the host's work all comes before its first launch, so that the device idles.
+    pub takes_turns: bool,
 }
 
 impl Default for Step {
@@ -39,6 +41,7 @@ impl Default for Step {
             launches: 20,
             waits: 1,
             jitter: 0.0,
+            takes_turns: false,
         }
     }
 }
@@ -60,6 +63,18 @@ pub(super) struct World {
     /// The launches and waits since the last estimate.
     unseen: [u64; 2],
     next_window: Mono,
+    /// What the host and its GPUs are read as, once a second.
+    readings: Box<dyn FnMut() -> Vec<Body>>,
+    ticks: u64,
+}
+
+pub(super) fn trainer() -> Process {
+    Process {
+        pid: Pid(JOB),
+        comm: "trainer".into(),
+        start_ticks: 1,
+        identity: Default::default(),
+    }
 }
 
 fn idle() -> (Caller, ThreadTime) {
@@ -69,6 +84,8 @@ fn idle() -> (Caller, ThreadTime) {
         waits: None,
         beats: Vec::new(),
         in_flight: None,
+        idle_ns: None,
+        last_kernels: Vec::new(),
     };
     (caller, ThreadTime::new(Tid(JOB), "trainer".into()))
 }
@@ -91,7 +108,13 @@ impl World {
             to_sample: Vec::new(),
             unseen: [0; 2],
             next_window: START,
+            readings: Box::new(Vec::new),
+            ticks: 0,
         }
+    }
+
+    pub(super) fn set_readings(&mut self, readings: impl FnMut() -> Vec<Body> + 'static) {
+        self.readings = Box::new(readings);
     }
 
     pub(super) fn set_losing_ticks(&mut self, losing: bool) {
@@ -166,6 +189,11 @@ impl World {
                 let launches = (f64::from(step.launches) * share).ceil() as u32;
                 self.spend(State::Running, step.host * share * length);
                 add(&mut self.caller.launches, launches.into(), self.now);
+                if step.takes_turns {
+                    let (ns, waits) = self.caller.idle_ns.get_or_insert_default();
+                    *ns += (step.host * share * length * 1e9) as u64;
+                    *waits += 1;
+                }
                 self.spend(step.extra.0, step.extra.1 * share * length);
                 self.spend(State::CudaWait, step.device * share * length);
                 if step.waits == 0 {
@@ -210,16 +238,15 @@ impl World {
             comm: "backup".into(),
             process_comm: None,
             cpu: Some(1),
+            from: None,
+            states_ns: None,
             ns,
         };
         thread.cpu_held_by.extend((ns > 0).then_some(hog));
-        let process = Process {
-            pid: Pid(JOB),
-            comm: "trainer".into(),
-            start_ticks: 1,
-            job: None,
-        };
-        for body in [
+        let process = trainer();
+        self.ticks += 1;
+        let readings = self.ticks.is_multiple_of(10).then(&mut self.readings);
+        let bodies = [
             Body::CudaActivity(CudaActivity {
                 process: process.clone(),
                 interval: TICK,
@@ -232,14 +259,17 @@ impl World {
                 parent: None,
                 interval: TICK,
                 threads: vec![thread],
+                asleep: None,
             }),
-        ] {
+        ];
+        for body in bodies.into_iter().chain(readings.into_iter().flatten()) {
             let time = Timestamp::from_nanosecond(self.now.0.into()).unwrap();
             let event = Event {
                 id: Id(self.now.0.into()),
                 at: self.now,
                 time,
                 host: "gpu-17".into(),
+                labels: Default::default(),
                 body,
             };
             self.correlate.process(&event.into(), &mut self.output);

@@ -22,7 +22,7 @@ pub(super) fn process(pid: u32) -> Process {
         pid: Pid(pid),
         comm: format!("p{pid}").as_str().into(),
         start_ticks: 1,
-        job: None,
+        identity: Default::default(),
     }
 }
 
@@ -116,6 +116,7 @@ impl World {
             at: self.now,
             time: Timestamp::from_nanosecond(self.now.0.into()).unwrap(),
             host: "gpu-17".into(),
+            labels: Default::default(),
             body,
         });
         assert!(self.memory.reads()(&event));
@@ -149,6 +150,8 @@ impl World {
             waits: None,
             beats: Vec::new(),
             in_flight: None,
+            idle_ns: None,
+            last_kernels: Vec::new(),
         };
         self.send(Body::CudaActivity(CudaActivity {
             process: process(pid),

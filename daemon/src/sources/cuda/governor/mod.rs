@@ -17,7 +17,7 @@ mod watch;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 
-use gpuwhy_model::{Mono, Process, Sampling, Tally, Tid};
+use gpuwhy_model::{CallClass, Mono, Process, Sampling, State, Tally, Tid};
 
 pub(super) use self::sampled::Unseen;
 use self::sampled::{Reckoning, Sampled};
@@ -48,6 +48,8 @@ pub(super) struct Governor {
     reports: Receiver<Report>,
     sampled: Sampled,
     landmarks: Option<Landmarks>,
+    /// What time in an unprobed call counts as, by what was sampled last.
+    unprobed_state: State,
 }
 
 impl Governor {
@@ -59,6 +61,7 @@ impl Governor {
             reports,
             sampled: Sampled::default(),
             landmarks: None,
+            unprobed_state: State::CudaLaunch,
         }
     }
 
@@ -101,9 +104,11 @@ impl Governor {
         sampled.any(|row| Contexts::is_chosen_by(row.function().name()))
     }
 
-    /// `None` while every call is probed.
-    pub(super) fn landmarks(&self) -> Option<&Landmarks> {
-        self.landmarks.as_ref().filter(|_| !self.sampled.is_empty())
+    /// How to read the process's CPU samples. `None` while every call is seen.
+    pub(super) fn unprobed(&self) -> Option<(&Landmarks, State)> {
+        let has_unseen = !self.sampled.is_empty() || self.shared.spins_unseen();
+        let landmarks = self.landmarks.as_ref().filter(|_| has_unseen)?;
+        Some((landmarks, self.unprobed_state))
     }
 
     /// If this is the process's last tick, the gap that is still open is reckoned up too.
@@ -125,12 +130,30 @@ impl Governor {
         }
         sampling.classes.sort_unstable_by_key(|&class| class as u8);
         sampling.classes.dedup();
+        if !self.sampled.is_empty() {
+            self.unprobed_state = unprobed_state(sampling);
+        }
         if is_last && !self.sampled.is_empty() {
             let rows: Vec<_> = self.sampled.rows().collect();
-            news.unseen
-                .extend(self.sampled.unseen(&self.shared.read(&rows), None));
+            news.unseen.extend(self.sampled.unseen(
+                self.sampled.rows(),
+                &self.shared.read(&rows),
+                None,
+            ));
         }
         news
+    }
+}
+
+/// A sample shows the library but not the call, so it is put down to what is most likely.
+fn unprobed_state(sampling: &Sampling) -> State {
+    let waits = |class: CallClass| class.is_wait() || class == CallClass::Poll;
+    if sampling.hides(waits) || sampling.classes == [CallClass::Copy] {
+        State::CudaWait
+    } else if sampling.is_empty() || sampling.hides(CallClass::is_launch) {
+        State::CudaLaunch
+    } else {
+        State::CudaOther
     }
 }
 

@@ -85,7 +85,12 @@ impl Sampled {
         })
     }
 
-    pub(super) fn unseen(&self, end: &Reading, after: Option<&Window>) -> Vec<Unseen> {
+    pub(super) fn unseen(
+        &self,
+        rows: impl IntoIterator<Item = Row>,
+        end: &Reading,
+        after: Option<&Window>,
+    ) -> Vec<Unseen> {
         let unseen = |row| {
             Some(Unseen {
                 row,
@@ -94,7 +99,7 @@ impl Sampled {
                 seen: *end.functions.get(&row)?,
             })
         };
-        self.rows().filter_map(unseen).collect()
+        rows.into_iter().filter_map(unseen).collect()
     }
 
     fn progress(
@@ -129,27 +134,27 @@ impl Sampled {
         })
     }
 
-    /// Goes over to sampling `rows` after a look, in which the sampled ones were probed if `is_window`.
+    /// Goes over to sampling `rows` after a look, in which those of the sampled ones were `probed`.
     pub(super) fn advance(
         &mut self,
         window: &Window,
-        is_window: bool,
+        probed: &BTreeSet<Row>,
         rows: &BTreeSet<Row>,
         layer: Api,
     ) -> Reckoning {
-        let mut reckoning = Reckoning::default();
-        if is_window {
-            reckoning = Reckoning {
-                unseen: self.unseen(&window.opened, Some(window)),
-                launches: self.progress(
-                    self.launches_until.as_deref(),
-                    window,
-                    CallClass::is_launch,
-                ),
-                waits: self.progress(self.waits_until.as_deref(), window, CallClass::is_wait),
-            };
-            *self = Self::default();
+        let mut reckoning = Reckoning {
+            unseen: self.unseen(probed.iter().copied(), &window.opened, Some(window)),
+            ..Reckoning::default()
+        };
+        if probed
+            .iter()
+            .any(|it| it.function().class != CallClass::Poll)
+        {
+            let (launches, waits) = (self.launches_until.take(), self.waits_until.take());
+            reckoning.launches = self.progress(launches.as_deref(), window, CallClass::is_launch);
+            reckoning.waits = self.progress(waits.as_deref(), window, CallClass::is_wait);
         }
+        self.functions.retain(|row, _| !probed.contains(row));
         self.layer = Some(layer);
         for &row in rows {
             self.functions.entry(row).or_insert_with(|| window.clone());

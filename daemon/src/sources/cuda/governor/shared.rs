@@ -60,6 +60,9 @@ pub(in crate::sources::cuda) struct Shared {
     marked: Mutex<BTreeSet<Row>>,
     announced: Mutex<BTreeSet<Row>>,
     given_up: AtomicBool,
+    /// Whether a thread spent the last tick in a call whose start no probe saw. Only the CPU samples
+    /// show such a call, so they go on until it returns, though the probes are back.
+    spins_unseen: AtomicBool,
 }
 
 impl Shared {
@@ -76,6 +79,7 @@ impl Shared {
             marked: Mutex::default(),
             announced: Mutex::default(),
             given_up: AtomicBool::new(false),
+            spins_unseen: AtomicBool::new(false),
         }
     }
 
@@ -90,6 +94,14 @@ impl Shared {
         let since = || self.tools.probed_since.get(&row.key(self.process.pid));
         !self.has_given_up()
             && (!self.marked.lock().contains(&row) || since().is_none_or(|it| started.0 >= it))
+    }
+
+    pub(in crate::sources::cuda) fn set_spins_unseen(&self, spins: bool) {
+        self.spins_unseen.store(spins, Ordering::Relaxed);
+    }
+
+    pub(super) fn spins_unseen(&self) -> bool {
+        self.spins_unseen.load(Ordering::Relaxed)
     }
 
     pub(super) fn mark(&self, rows: impl Iterator<Item = Row>, probed_since: Mono) {

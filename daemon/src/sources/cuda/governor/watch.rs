@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use gpuwhy_ebpf::call::Histogram;
-use gpuwhy_model::Mono;
+use gpuwhy_model::{CallClass, Mono};
 
 use super::estimate::{Method, Window};
 use super::plan::{self, Load, Standing};
@@ -32,6 +32,30 @@ impl From<io::Error> for End {
     }
 }
 
+/// Queries have windows of their own. A loop of them would use up a window in its first moment, and its
+/// cost would keep the next one off for seconds.
+#[derive(Clone, Copy, PartialEq)]
+enum Group {
+    Others,
+    Queries,
+}
+
+impl Group {
+    fn of(row: Row) -> Self {
+        match row.function().class {
+            CallClass::Poll => Self::Queries,
+            _ => Self::Others,
+        }
+    }
+}
+
+/// A group's next window.
+#[derive(Clone, Copy, Default)]
+struct Appointment {
+    at: Mono,
+    length: Duration,
+}
+
 pub(super) struct Watch {
     shared: Arc<Shared>,
     nudges: Receiver<()>,
@@ -39,8 +63,8 @@ pub(super) struct Watch {
     queue: Queue,
     /// For each sampled function, in how many windows in a row it has been cheap.
     cheap_for: BTreeMap<Row, u32>,
-    next_window: Mono,
-    planned_length: Duration,
+    /// By [`Group`].
+    next: [Appointment; 2],
 }
 
 impl Watch {
@@ -61,8 +85,7 @@ impl Watch {
             sampled: Sampled::default(),
             queue: Queue::default(),
             cheap_for: BTreeMap::new(),
-            next_window: Mono::default(),
-            planned_length: Duration::ZERO,
+            next: Default::default(),
         }
     }
 
@@ -74,9 +97,17 @@ impl Watch {
                 "cannot sample the CPUs, so spinning in the driver may pass for host code: {error}"
             );
         });
-        let mut result = self.look(false);
-        while result.is_ok() && !self.sampled.is_empty() {
-            result = self.wait().and_then(|is_window| self.look(is_window));
+        let mut result = self.look(None);
+        while result.is_ok() {
+            result = if !self.sampled.is_empty() {
+                self.wait().and_then(|group| self.look(group))
+            } else if !self.shared.spins_unseen() {
+                break;
+            } else if self.is_sinking() {
+                self.look(None)
+            } else {
+                self.sleep(Self::LEAST_GAP)
+            };
         }
         if let Err(End::Failed(error)) = result
             && !procfs::has_ended(process.pid)
@@ -98,18 +129,29 @@ impl Watch {
         }
     }
 
-    /// Waits for the next look, and says whether it is a window. If not, what is attached costs too much.
-    fn wait(&self) -> Result<bool, End> {
+    fn groups(&self) -> impl Iterator<Item = Group> {
+        let is_sampled = |group: &Group| self.sampled.rows().any(|row| Group::of(row) == *group);
+        [Group::Others, Group::Queries]
+            .into_iter()
+            .filter(is_sampled)
+    }
+
+    /// Waits for the next look, and says whose window it is. If nobody's, what is attached costs too much.
+    fn wait(&self) -> Result<Option<Group>, End> {
+        let group = self
+            .groups()
+            .min_by_key(|&it| self.next[it as usize].at)
+            .unwrap_or(Group::Others);
         loop {
             let purse = self.shared.purse.lock();
             if purse.is_sinking() {
-                return Ok(false);
+                return Ok(None);
             }
             let debt = Duration::try_from_secs_f64(purse.time_to_repay()).unwrap_or(Duration::MAX);
             drop(purse);
-            let left = (self.next_window - stamp::now()).max(debt);
+            let left = (self.next[group as usize].at - stamp::now()).max(debt);
             if left.is_zero() {
-                return Ok(true);
+                return Ok(Some(group));
             }
             self.sleep(left.max(Self::LONGEST_STEP))?;
         }
@@ -120,32 +162,35 @@ impl Watch {
         self.shared.tools.budget * Self::FOR_WINDOWS * Self::LEAST_GAP.as_secs_f64()
     }
 
+    fn is_sinking(&self) -> bool {
+        self.shared.purse.lock().is_sinking()
+    }
+
     fn spent(&self) -> f64 {
         self.shared.purse.lock().spent()
     }
 
-    fn look(&mut self, is_window: bool) -> Result<(), End> {
+    fn look(&mut self, group: Option<Group>) -> Result<(), End> {
         self.shared.tools.gauge.remeasure();
         let spent = self.spent();
+        let before: BTreeSet<_> = self.sampled.rows().collect();
+        let mut probed = before.clone();
+        probed.retain(|&row| Some(Group::of(row)) == group);
         let mut units = Vec::<Unit>::new();
-        if is_window {
-            self.shared.mark(self.sampled.rows(), stamp::now());
+        if group.is_some() {
+            self.shared.mark(probed.iter().copied(), stamp::now());
             for library in &*self.shared.libraries.lock() {
-                units.extend(library.link_missing(|_| true)?);
+                units.extend(library.link_missing(|it| probed.contains(&it.row))?);
             }
         }
-        let window = self.measure(if is_window {
-            self.planned_length
-        } else {
-            Self::LONGEST_WINDOW
-        })?;
+        let window =
+            self.measure(group.map_or(Self::LONGEST_WINDOW, |it| self.next[it as usize].length))?;
         let cost_rate = (self.spent() - spent) / window.whole().wall();
 
-        let rows = plan::choose(self.loads(&window, is_window));
-        let before: BTreeSet<_> = self.sampled.rows().collect();
+        let rows = plan::choose(self.loads(&window, &probed));
         let reckoning = self
             .sampled
-            .advance(&window, is_window, &rows, self.shared.layer());
+            .advance(&window, &probed, &rows, self.shared.layer());
         let variants = self.sampled.variants(&window.closing);
         let has_more = variants.keys().any(|row| !before.contains(row));
         self.cheap_for.retain(|row, _| rows.contains(row));
@@ -165,8 +210,14 @@ impl Watch {
         // Hits go on until the last link has closed, and are charged like any others.
         let closed = self.shared.read(&[]).at;
         self.shared.purse.lock().note_look();
-        if is_window || before.is_empty() {
-            self.schedule(closed, self.spent() - spent, cost_rate);
+        let is_new = |group| before.iter().all(|&row| Group::of(row) != group);
+        let due: Vec<_> = self
+            .groups()
+            .filter(|&it| Some(it) == group || is_new(it))
+            .collect();
+        for it in due {
+            let cost = (Some(it) == group).then(|| self.spent() - spent);
+            self.schedule(it, closed, cost, cost_rate);
         }
         if has_more {
             self.announce(&rows);
@@ -219,7 +270,8 @@ impl Watch {
         }
     }
 
-    fn loads(&mut self, window: &Window, is_window: bool) -> Vec<Load> {
+    fn loads(&mut self, window: &Window, probed: &BTreeSet<Row>) -> Vec<Load> {
+        let is_window = !probed.is_empty();
         let whole = window.whole();
         let was_quiet = whole.wall() >= Self::LONGEST_WINDOW.as_secs_f64();
         let spares_memory = self.shared.purse.lock().can_carry_memory();
@@ -236,7 +288,7 @@ impl Watch {
                     (in_window, Standing::Safe)
                 }
                 None => (in_window, Standing::InQuestion),
-                Some(_) if !is_window => (0.0, Standing::Sampled),
+                Some(_) if !probed.contains(&row) => (0.0, Standing::Sampled),
                 Some(_) if was_quiet => (in_window, Standing::MayReturn),
                 // A short window may have fallen into a burst, or between two.
                 Some(gap) => {
@@ -263,19 +315,29 @@ impl Watch {
         loads
     }
 
-    /// The gap varies, so that windows do not fall on one part of the job's step.
-    fn schedule(&mut self, closed: Mono, cost: f64, cost_rate: f64) {
+    /// `cost` is that of the group's last window. The gap varies, so that windows do not fall on one part
+    /// of the job's step.
+    fn schedule(&mut self, group: Group, closed: Mono, cost: Option<f64>, cost_rate: f64) {
         let seconds = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-        let gaps = (cost / self.allowance()).max(1.0) * (0.8 + 0.4 * fastrand::f64());
-        // The first window only waits for the debt, since its estimate is the first news of the job.
-        let gaps = if self.planned_length.is_zero() {
-            1.0
-        } else {
-            gaps
+        let is_shared = self.groups().count() > 1;
+        let share = match group {
+            _ if !is_shared => 1.0,
+            Group::Others => 0.8,
+            Group::Queries => 0.2,
         };
-        self.next_window = closed + seconds(Self::LEAST_GAP.as_secs_f64() * gaps);
-        self.planned_length = seconds(0.8 * self.allowance() / cost_rate)
-            .clamp(Self::SHORTEST_STEP, Self::LONGEST_WINDOW / 2);
+        // The first window only waits for the debt, since its estimate is the first news of the job.
+        let gaps = cost.map_or(1.0, |it| {
+            (it / self.allowance()).max(1.0) * (0.8 + 0.4 * fastrand::f64())
+        });
+        // The first look's cost was the queries', and says nothing about the others.
+        let length = match cost {
+            None if is_shared && group == Group::Others => Duration::MAX,
+            _ => seconds(0.8 * self.allowance() / cost_rate),
+        };
+        self.next[group as usize] = Appointment {
+            at: closed + seconds(Self::LEAST_GAP.as_secs_f64() * gaps / share),
+            length: length.clamp(Self::SHORTEST_STEP, Self::LONGEST_WINDOW / 2),
+        };
     }
 
     fn announce(&self, rows: &BTreeSet<Row>) {
