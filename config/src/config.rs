@@ -10,7 +10,9 @@ use crate::error::clipped;
 use crate::graph::{Graph, Role};
 use crate::read::{self, Environment, Table};
 use crate::value::ConfigPath;
-use crate::{Error, Sink, SinkSettings, Source, Transform, labels, load};
+use crate::{
+    Error, Sink, SinkSettings, Source, Symbolize, Transform, TransformSettings, labels, load,
+};
 
 /// A pipeline that has passed every check.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +35,14 @@ impl Config {
             .map(|(file, text)| (&**file, &**text))
             .collect();
         read::document(&parts, path, &|name| std::env::var_os(name), Self::read)
+    }
+
+    /// Stacks are taken only if a transform names them, and the first such has the say in how.
+    pub fn stacks(&self) -> Option<&Symbolize> {
+        self.transforms.iter().find_map(|it| match &it.settings {
+            TransformSettings::Symbolize(settings) => Some(settings),
+            _ => None,
+        })
     }
 
     /// `file` only names the text in errors.
@@ -231,7 +241,7 @@ mod tests {
 
     use super::*;
     use crate::samples::{MINIMAL, mistakes, parse};
-    use crate::{Console, Correlate, Cuda, Proc, Scheduler, SourceSettings, TransformSettings};
+    use crate::{Console, Correlate, Cuda, Proc, Scheduler, SourceSettings};
 
     #[test]
     fn the_default_traces_everything_and_prints_chains() {

@@ -16,6 +16,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// Whether a reload that turns this into `next` changes a source, and does not replace it.
+    pub fn is_continued_by(&self, next: &Self) -> bool {
+        self.name == next.name && self.settings.type_name() == next.settings.type_name()
+    }
+
     pub(crate) fn read(name: &str, table: &mut Table<'_>) -> Option<Self> {
         Some(Self {
             name: name.to_owned(),
@@ -48,7 +53,7 @@ impl SourceSettings {
     }
 
     /// Whether it is served by the kernel programs, of which there is one set.
-    pub(crate) fn is_exclusive(&self) -> bool {
+    pub fn is_exclusive(&self) -> bool {
         matches!(self, Self::Cuda(_) | Self::Scheduler(_))
     }
 }

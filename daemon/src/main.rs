@@ -1,6 +1,7 @@
 //! gpuwhy tells why a GPU job is slow or stuck, who caused it, and what to do.
 
 mod capture;
+mod checkup;
 mod commands;
 mod discovery;
 mod identity;
@@ -15,12 +16,11 @@ mod stacks;
 mod stamp;
 mod tracer;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 /// Tells why a GPU job is slow or stuck, who caused it, and what to do.
@@ -53,6 +53,15 @@ enum Command {
     },
     /// Check a config file or directory, without privileges or network
     Validate { file: PathBuf },
+    /// Say whether this host and its CUDA processes can be traced, and how to fix what cannot
+    Check {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Check with these settings, and ask whether each sink answers. No record is sent
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// Run a capture through the transforms and sinks, without privileges
     Replay {
         /// From `gpuwhy run --record`
@@ -61,6 +70,10 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Manual,
     /// The daemon runs this itself
     #[command(hide = true)]
     NameAddresses { debug_dirs: Vec<PathBuf> },
@@ -76,6 +89,9 @@ fn main() -> ExitCode {
             record,
         } => commands::run(config.as_deref(), duration, record.as_deref()),
         Command::Validate { file } => commands::validate(&file),
+        Command::Check { json, config } => commands::check(config.as_deref(), json),
+        Command::Completions { shell } => commands::completions(Cli::command(), shell),
+        Command::Manual => commands::manual(Cli::command()),
         Command::Replay { capture, config } => commands::replay(&capture, config.as_deref()),
         Command::NameAddresses { debug_dirs } => stacks::worker::serve(&debug_dirs),
     };
@@ -83,12 +99,11 @@ fn main() -> ExitCode {
     let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
-    // If standard error is closed, the exit status is all that can be said.
     if error.is::<gpuwhy_config::Error>() {
-        let _ = writeln!(std::io::stderr(), "{error}");
+        logging::last_words(&error.to_string());
         ExitCode::from(2)
     } else {
-        let _ = writeln!(std::io::stderr(), "gpuwhy: {error:#}");
+        logging::last_words(&format!("gpuwhy: {error:#}"));
         ExitCode::FAILURE
     }
 }

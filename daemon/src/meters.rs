@@ -16,9 +16,14 @@ struct Entry {
 pub(crate) struct Meters(Arc<Mutex<Vec<Entry>>>);
 
 impl Meters {
+    /// A component that a reload brings back under its name goes on counting.
     pub(crate) fn add(&self, name: &str) -> Meter {
+        let mut entries = self.0.lock();
+        if let Some(known) = entries.iter().find(|entry| entry.name == name) {
+            return known.meter.clone();
+        }
         let meter = Meter::default();
-        self.0.lock().push(Entry {
+        entries.push(Entry {
             name: name.to_owned(),
             meter: meter.clone(),
             logged: HashMap::new(),
@@ -39,23 +44,23 @@ impl Meters {
         self.0.lock().iter().for_each(|entry| entry.meter.abandon());
     }
 
-    /// Logs the losses since the last call.
+    /// Logs the losses since the last call, and forgets the components that have ended.
     pub(crate) fn report_losses(&self) {
-        for Entry {
-            name,
-            meter,
-            logged,
-        } in self.0.lock().iter_mut()
-        {
-            for Lost {
-                reason,
-                count: total,
-            } in meter.read(name, Timestamp::now()).losses
-            {
-                let new = total.saturating_sub(logged.insert(reason, total).unwrap_or(0));
-                if new > 0 {
-                    tracing::warn!("{name} lost {new} {} ({total} in all)", describe(reason));
-                }
+        self.0.lock().retain_mut(|entry| {
+            let has_ended = entry.meter.is_alone();
+            entry.report_losses();
+            !has_ended
+        });
+    }
+}
+
+impl Entry {
+    fn report_losses(&mut self) {
+        let name = &self.name;
+        for Lost { reason, count } in self.meter.read(name, Timestamp::now()).losses {
+            let new = count.saturating_sub(self.logged.insert(reason, count).unwrap_or(0));
+            if new > 0 {
+                tracing::warn!("{name} lost {new} {} ({count} in all)", describe(reason));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuwhy_model::{Body, Event, Id, Labels, Mono, Timestamp};
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 /// The clock that the kernel programs read.
@@ -22,9 +23,12 @@ pub(crate) fn host() -> Arc<str> {
     rustix::system::uname().nodename().to_string_lossy().into()
 }
 
+/// The config's labels, which a reload can replace.
+pub(crate) type SiteLabels = Arc<Mutex<Labels>>;
+
 pub(crate) struct Stamper {
     host: Arc<str>,
-    labels: Labels,
+    labels: SiteLabels,
     /// Starts at a random number, so that no two runs or hosts meet.
     next_id: u128,
     /// One moment on both clocks.
@@ -32,7 +36,7 @@ pub(crate) struct Stamper {
 }
 
 impl Stamper {
-    pub(crate) fn new(labels: Labels) -> Self {
+    pub(crate) fn new(labels: SiteLabels) -> Self {
         let random = RandomState::new();
         Self {
             host: host(),
@@ -61,7 +65,7 @@ impl Stamper {
             at,
             time: time.unwrap_or(wall),
             host: self.host.clone(),
-            labels: self.labels.clone(),
+            labels: self.labels.lock().clone(),
             body,
         }
     }

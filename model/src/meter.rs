@@ -91,6 +91,11 @@ impl Meter {
         self.lose(Loss::Shutdown, queued.events + (held.events - held.on_disk));
     }
 
+    /// Whether this is the only copy, so that its figures are final.
+    pub fn is_alone(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     pub fn lost(&self) -> u64 {
         self.0
             .lock()

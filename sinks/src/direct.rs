@@ -2,10 +2,10 @@
 
 use gpuwhy_model::{Level, Loss};
 
-use crate::{Context, Inbox, Sink};
+use crate::{Context, Ending, Inbox, Sink};
 
-/// Says whether every record was written, or had no reader to go to.
-pub(crate) async fn drive(mut sink: Box<dyn Sink>, context: &Context, inbox: impl Inbox) -> bool {
+/// A record that had no reader to go to does not make it incomplete.
+pub(crate) async fn drive(mut sink: Box<dyn Sink>, context: &Context, inbox: impl Inbox) -> Ending {
     let Context { name, meter, .. } = context;
     let (mut failing, mut all_written) = (false, true);
     loop {
@@ -33,7 +33,10 @@ pub(crate) async fn drive(mut sink: Box<dyn Sink>, context: &Context, inbox: imp
             failing = result.is_err();
         }
         if mail.last {
-            return all_written;
+            return Ending::Done(all_written);
+        }
+        if mail.hand_over {
+            return Ending::HandedOver(Vec::new());
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A sink that writes locally is a [`Sink`]. One that sends over the network is a transport of
 //! the `delivery` layer.
 
+mod check;
 mod console;
 mod delivery;
 mod direct;
@@ -24,6 +25,7 @@ mod webhook;
 
 use std::sync::Arc;
 
+pub use check::{Reach, reach, vet};
 pub use delivery::DataDir;
 pub use error::{Error, OpenError};
 use gpuwhy_config::SinkSettings;
@@ -52,6 +54,22 @@ pub struct Mail {
     pub reopen: bool,
     /// Whether this is the end.
     pub last: bool,
+    /// Whether a sink with other settings is waiting to take this one's place. `last` overrules it.
+    pub hand_over: bool,
+}
+
+/// How a sink's run ended.
+pub enum Ending {
+    /// With its inbox. It says whether every record was passed on.
+    Done(bool),
+    /// With the records that its successor must take, oldest first. Those on a disk stay there.
+    HandedOver(Vec<Arc<Event>>),
+}
+
+impl Ending {
+    pub fn is_complete(&self) -> bool {
+        matches!(self, Self::Done(true))
+    }
 }
 
 /// What a sink has from the daemon.
@@ -65,19 +83,15 @@ pub struct Context {
     pub may_wait: bool,
 }
 
-/// Runs a sink on the calling thread until its inbox ends, and says whether it passed on every
-/// record. `opened` is called once it has started, which waits for no peer or reader.
+/// Runs a sink on the calling thread until its inbox ends or has it hand over.
+/// `opened` is called once it has started, which waits for no peer or reader.
 pub fn run(
     config: &gpuwhy_config::Sink,
     context: &Context,
     inbox: impl Inbox,
     opened: impl FnOnce(),
-) -> Result<bool, OpenError> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(OpenError::new)?;
-    let outcome = runtime.block_on(async {
+) -> Result<Ending, OpenError> {
+    on_own_runtime(async {
         let sink = match &config.settings {
             SinkSettings::Kafka(settings) => {
                 return delivery::run(kafka::open(settings)?, config, context, inbox, opened).await;
@@ -96,7 +110,15 @@ pub fn run(
         };
         opened();
         Ok(direct::drive(sink, context, inbox).await)
-    });
+    })
+}
+
+fn on_own_runtime<T>(work: impl Future<Output = Result<T, OpenError>>) -> Result<T, OpenError> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(OpenError::new)?;
+    let outcome = runtime.block_on(work);
     // A name lookup that hangs must not hold up the daemon's exit.
     runtime.shutdown_background();
     outcome

@@ -118,8 +118,8 @@ impl Inbox for Feed<'_> {
         (events, *rest) = rest.split_at(rest.len().min(1000));
         Mail {
             events: events.to_vec(),
-            reopen: false,
             last: rest.is_empty(),
+            ..Mail::default()
         }
     }
 }
@@ -136,7 +136,8 @@ fn through_sink(keys: &str, records: &[Arc<Event>]) {
         data_dir: None,
         may_wait: true,
     };
-    assert!(gpuwhy_sinks::run(&config.sinks[0], &context, Feed(records.into()), || {}).unwrap());
+    let ending = gpuwhy_sinks::run(&config.sinks[0], &context, Feed(records.into()), || {});
+    assert!(ending.unwrap().is_complete());
     assert_eq!(
         context.meter.read("", Timestamp::now()).events_out,
         records.len() as u64

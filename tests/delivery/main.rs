@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod buffers;
+mod check;
 mod console;
 mod files;
 mod filter;
@@ -10,6 +11,7 @@ mod kafka;
 mod otlp;
 mod pprof;
 mod prometheus;
+mod reload;
 mod schema;
 mod secrets;
 mod webhook;

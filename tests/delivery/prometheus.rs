@@ -1,7 +1,6 @@
 //! Sink `prometheus`.
 
 pub(crate) mod feed;
-mod scraper;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -10,11 +9,11 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use gpuwhy_tests::scraper::{Prometheus, exchange, get};
 use gpuwhy_tests::{Running, Site, eventually, hog_capture};
 use serde_json::{Value, json};
 
 use self::feed::{Feed, HEADER, calls, everything, unfinished};
-use self::scraper::{Prometheus, exchange, get};
 
 const SINK: &str = "type = 'prometheus'\nlisten = '127.0.0.1:0'\n";
 

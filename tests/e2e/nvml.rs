@@ -15,23 +15,10 @@ fn sources(keys: &str) -> String {
     )
 }
 
-/// The loader finds the simulated library by its name.
 fn site(tables: &str, inputs: &str, state: &str) -> Site {
     let mut site = Site::new(tables, inputs);
-    let variables = [
-        ("LD_LIBRARY_PATH", sim("nvml")),
-        ("SIM_NVML_STATE", site.path("state")),
-    ];
-    site.environment = variables
-        .map(|(name, path)| (name.into(), path.display().to_string()))
-        .into();
-    set(&site, state);
+    site.simulate_nvml(state);
     site
-}
-
-fn set(site: &Site, state: &str) {
-    fs::write(site.path("next"), state).unwrap();
-    fs::rename(site.path("next"), site.path("state")).unwrap();
 }
 
 fn of_kind(site: &Site, kind: &str) -> Vec<Value> {
@@ -106,7 +93,7 @@ fn an_xid_is_reported_once_for_its_own_gpu() {
     let site = site(&sources(""), "['gpu']", &state);
     let daemon = site.run();
     site.wait_for_more(1);
-    set(&site, &format!("{state}1 xid 48\n1 xid 79\n"));
+    site.set_gpus(&format!("{state}1 xid 48\n1 xid 79\n"));
     wait_for(&site, "gpu", |gpu| gpu["xids"].is_array());
     site.wait_for_more(6);
     daemon.stop();
@@ -135,13 +122,13 @@ fn a_call_that_hangs_is_logged_and_time_moves_on_without_it() {
     let site = site(&sources(""), "['gpu', 'host']", ONE_GPU);
     let daemon = site.record();
     wait_for(&site, "gpu", |_| true);
-    set(&site, &format!("{ONE_GPU}0 nvmlDeviceGetPowerUsage hang\n"));
+    site.set_gpus(&format!("{ONE_GPU}0 nvmlDeviceGetPowerUsage hang\n"));
     daemon.wait_for_log("NVML has not answered");
     let before = of_kind(&site, "gpu").len();
     site.wait_for_more(5);
     assert_eq!(of_kind(&site, "gpu").len(), before);
 
-    set(&site, "0 uuid GPU-a\n0 memory 100 0 77\n");
+    site.set_gpus("0 uuid GPU-a\n0 memory 100 0 77\n");
     wait_for(&site, "gpu", |gpu| gpu["memory_used_bytes"] == 77);
     let log = daemon.stop();
     for text in ["has not answered", "answers again"] {
@@ -210,9 +197,9 @@ fn nvml_is_held_open_only_while_a_gpu_is_in_use() {
         site.wait_for_more(2);
         assert!(is_open());
     }
-    set(&site, ONE_GPU);
+    site.set_gpus(ONE_GPU);
     eventually(|| (!is_open()).then_some(())).unwrap();
-    set(&site, &used.replace(" 10\n", " 20\n"));
+    site.set_gpus(&used.replace(" 10\n", " 20\n"));
     wait_for(&site, "gpu_process", |it| it["memory_used_bytes"] == 20);
     let log = daemon.stop();
     assert_eq!(log.matches("NVML").count(), 1, "{log}");

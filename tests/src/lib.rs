@@ -16,8 +16,10 @@ pub mod http_peer;
 pub mod kernel;
 mod puppet;
 pub mod scenario;
+pub mod scraper;
 mod server;
 mod site;
+pub mod usage;
 
 use std::fs::File;
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{eventually, gpuwhy, records};
+use crate::{eventually, gpuwhy, records, sim};
 
 /// A port on loopback that nothing listens on just now.
 pub fn free_port() -> u16 {
@@ -89,10 +89,11 @@ impl Site {
         let truth =
             format!("[sinks.truth]\ntype = 'file'\ninputs = {inputs}\npath = 'truth.jsonl'");
         fs::write(
-            self.path("site.toml"),
+            self.path("site.next"),
             format!("data_dir = 'data'\n{tables}\n{truth}\n"),
         )
         .unwrap();
+        fs::rename(self.path("site.next"), self.path("site.toml")).unwrap();
     }
 
     /// Relative paths in the config start here too.
@@ -149,12 +150,43 @@ impl Site {
     }
 
     pub fn run(&self) -> Running {
-        self.spawn(&["run", "--duration", "5m"])
+        self.run_for("5m")
+    }
+
+    pub fn run_for(&self, duration: &str) -> Running {
+        self.spawn(&["run", "--duration", duration])
     }
 
     /// A run that also writes the file `capture`.
     pub fn record(&self) -> Running {
         self.spawn(&["run", "--duration", "5m", "--record", "capture"])
+    }
+
+    /// Runs `gpuwhy check --json` on its config, and gives the exit status too.
+    pub fn check(&self) -> (i32, Value) {
+        let arguments = ["check", "--json", "--config", "site.toml"];
+        let output = self.command().args(arguments).output().unwrap();
+        let report = serde_json::from_slice(&output.stdout);
+        (
+            output.status.code().unwrap(),
+            report.unwrap_or_else(|_| panic!("{output:?}")),
+        )
+    }
+
+    /// Has the daemon's loader find the simulated NVML, with these GPUs.
+    pub fn simulate_nvml(&mut self, state: &str) {
+        let variables = [
+            ("LD_LIBRARY_PATH", sim("nvml")),
+            ("SIM_NVML_STATE", self.path("state")),
+        ];
+        let variables = variables.map(|(name, path)| (name.into(), path.display().to_string()));
+        self.environment.extend(variables);
+        self.set_gpus(state);
+    }
+
+    pub fn set_gpus(&self, state: &str) {
+        fs::write(self.path("next"), state).unwrap();
+        fs::rename(self.path("next"), self.path("state")).unwrap();
     }
 
     pub fn replay(&self, capture: &Path) -> Running {
@@ -184,6 +216,19 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Sends SIGHUP, and gives the log's line on the outcome.
+    pub fn reload(&self) -> String {
+        self.wait_for_log("is running");
+        let before = self.log().len();
+        self.signal(Signal::HUP);
+        let outcome = || {
+            let log = self.log();
+            let (_, rest) = log[before..].split_once("SIGHUP: ")?;
+            Some(rest.split_once('\n')?.0.to_owned())
+        };
+        eventually(outcome).unwrap_or_else(|| panic!("it does not reload:\n{}", self.log()))
     }
 
     /// Waits for it to end by itself, and gives its log too.

@@ -32,6 +32,9 @@ pub trait Transform: Send {
     /// Every event up to `watermark` has been given.
     fn advance(&mut self, watermark: Mono, output: &mut Vec<Arc<Event>>);
 
+    /// Takes other settings, and keeps all that it has learnt. Those of another type change nothing.
+    fn reconfigure(&mut self, _settings: &TransformSettings) {}
+
     /// No more events will come.
     fn finish(&mut self, output: &mut Vec<Arc<Event>>);
 

@@ -1,5 +1,7 @@
 //! One file for each command.
 
+mod check;
+mod manual;
 mod replay;
 mod run;
 mod validate;
@@ -9,6 +11,8 @@ use std::path::Path;
 use gpuwhy_config::Config;
 use tokio::runtime::{Builder, Runtime};
 
+pub(crate) use self::check::check;
+pub(crate) use self::manual::{completions, manual};
 pub(crate) use self::replay::replay;
 pub(crate) use self::run::run;
 pub(crate) use self::validate::validate;

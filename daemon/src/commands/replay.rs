@@ -15,9 +15,10 @@ pub(crate) fn replay(capture: &Path, config_file: Option<&Path>) -> anyhow::Resu
     let mut reader = Reader::open(capture)?;
     let meters = Meters::default();
     super::runtime()?.block_on(async {
-        let (mut pipeline, outlets) = Pipeline::start(&config, Pace::Replay, &meters)?;
+        let (mut pipeline, mut outlets) = Pipeline::start(&config, Pace::Replay, &meters)?;
         let mut fed = Vec::new();
-        for (source, outlet) in config.sources.iter().zip(outlets) {
+        for source in &config.sources {
+            let outlet = outlets.remove(&source.name).unwrap_or_default();
             match recorded_as(source, reader.sources()) {
                 Some(index) => fed.push((index, outlet)),
                 None => tracing::warn!(

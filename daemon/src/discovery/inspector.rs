@@ -159,3 +159,16 @@ impl Worker {
         }
     }
 }
+
+/// Reports what is mapped just now, and returns when it has looked everywhere. It can hang on a file.
+pub(crate) fn survey_once(send: impl Fn(Report) + Send + Sync + 'static) {
+    let worker = Worker {
+        reporter: Reporter {
+            send: Arc::new(send),
+            cuda_pids: Arc::default(),
+        },
+        verdicts: Arc::default(),
+        survey_due: Arc::default(),
+    };
+    worker.scan(procfs::pids());
+}

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 pub(crate) use self::elf::{Elf, Export, Section};
 pub(crate) use self::identify::{open, open_by_path};
 use self::inspector::Inspector;
+pub(crate) use self::inspector::survey_once;
 use crate::kernel::{self, MmapFeed, Notice};
 use crate::procfs::Mapping;
 
@@ -76,6 +77,11 @@ impl Discovery {
             .name("discovery".into())
             .spawn(|| listener.run())?;
         Ok(Self { inspector })
+    }
+
+    /// Has every process's libraries reported again.
+    pub(crate) fn survey(&self) {
+        self.inspector.survey();
     }
 
     /// Has the process's libraries reported again.

@@ -9,6 +9,7 @@ use gpuwhy_model::Process;
 use super::cgroups::Paths;
 use super::lookup;
 
+#[derive(PartialEq)]
 struct Rule {
     conditions: Processes,
     uids: Option<Vec<u32>>,
@@ -48,7 +49,7 @@ impl Rule {
 }
 
 /// Its tests never wait for a process or for the user database.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Selection {
     include: Vec<Rule>,
     exclude: Vec<Rule>,

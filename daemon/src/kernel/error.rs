@@ -23,6 +23,11 @@ pub(crate) enum Error {
     )]
     PidNamespace,
     #[error(
+        "the kernel is locked down for confidentiality, which keeps eBPF from reading it: boot with \
+         `lockdown=integrity`"
+    )]
+    Lockdown,
+    #[error(
         "this kernel has no BTF (/sys/kernel/btf/vmlinux): boot one built with CONFIG_DEBUG_INFO_BTF=y"
     )]
     NoBtf,

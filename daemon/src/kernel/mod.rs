@@ -5,7 +5,7 @@ mod calibrate;
 mod cpu_timer;
 mod error;
 mod mmap_feed;
-mod preflight;
+pub(crate) mod preflight;
 mod roster;
 mod seccomp;
 mod sys;

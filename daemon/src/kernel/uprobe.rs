@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -18,7 +18,7 @@ use gpuwhy_ebpf::call::{Cookie, Traits};
 use gpuwhy_model::Pid;
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use super::{Error, seccomp, sys};
+use super::{Error, preflight, seccomp, sys};
 
 /// A place to probe.
 #[derive(Clone, Copy, Debug)]
@@ -74,10 +74,7 @@ impl Uprobes {
         loaded_map: impl Fn(&str) -> Option<&'a MapData>,
         attach: Attach,
     ) -> Result<Self, Error> {
-        let event_type = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
-            .ok()
-            .and_then(|text| text.trim().parse().ok())
-            .ok_or(Error::NoUprobes)?;
+        let event_type = preflight::uprobe_event_type()?;
         let object = relocate(object, &loaded_map)?;
         let mechanism = match attach {
             Attach::Auto | Attach::Multi if multi_links_are_sound() => Mechanism::Multi,

@@ -6,13 +6,21 @@ use std::sync::Arc;
 
 use gpuwhy_model::{Body, CallClass, Event, ProcessKey};
 
-/// The processes of which the reader has yet to be told.
 #[derive(Default)]
-pub(super) struct Gaps(BTreeSet<ProcessKey>);
+pub(super) struct Gaps {
+    /// The processes of which the reader has yet to be told.
+    untold: BTreeSet<ProcessKey>,
+    /// When it began to read, if that was after the daemon did, in the ticks of a process's start.
+    joined: u64,
+}
 
 impl Gaps {
     /// A sink never reads what would take them out again.
     const MOST: usize = 8192;
+
+    pub(super) fn join(&mut self, ticks: u64) {
+        self.joined = ticks;
+    }
 
     pub(super) fn note(&mut self, dropped: &Event) {
         let is_gap = match &dropped.body {
@@ -20,18 +28,25 @@ impl Gaps {
             Body::CudaActivity(activity) => activity.sampling.hides(CallClass::is_memory),
             _ => false,
         };
-        if is_gap && self.0.len() < Self::MOST {
-            self.0.extend(dropped.process().map(|it| it.key()));
+        if is_gap && self.untold.len() < Self::MOST {
+            self.untold.extend(dropped.process().map(|it| it.key()));
         }
     }
 
-    /// The process's next activity says so, as it does of calls that were not probed.
+    /// The process's next activity says so, as it does of calls that were not probed. The calls of a
+    /// process that is older than the reader say that.
     pub(super) fn mark(&mut self, event: &Arc<Event>) -> Arc<Event> {
         let mut event = event.clone();
-        if matches!(&event.body, Body::CudaActivity(it) if self.0.remove(&it.process.key()))
+        if matches!(&event.body, Body::CudaActivity(it) if self.untold.remove(&it.process.key()))
             && let Body::CudaActivity(activity) = &mut Arc::make_mut(&mut event).body
         {
             activity.sampling.classes.push(CallClass::Alloc);
+        }
+        if matches!(&event.body, Body::CudaCall(it) if it.process.start_ticks < self.joined)
+            && let Body::CudaCall(call) = &mut Arc::make_mut(&mut event).body
+            && let Some(place) = &mut call.place
+        {
+            place.joined_late = true;
         }
         event
     }

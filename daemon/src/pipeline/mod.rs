@@ -1,180 +1,205 @@
-//! Builds the graph that the config describes, and sees it drain.
+//! Runs the graph that the config describes, and sees it drain.
 
+mod arrange;
 mod gaps;
 mod order;
+mod outlet;
 mod queue;
 #[cfg(test)]
 pub(crate) mod samples;
+mod sink;
 mod transform;
 
-use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::{io, thread};
 
-use anyhow::Context as _;
-use gpuwhy_config::{Config, Sink, TransformSettings};
-use gpuwhy_sinks::{Context, DataDir};
+use gpuwhy_config::{Config, Sink, Source, Transform, TransformSettings};
+use gpuwhy_model::Mono;
+use gpuwhy_sinks::DataDir;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
-use tokio::task::JoinSet;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{Id, JoinSet};
 
-pub(crate) use self::queue::{Interest, Outlet, Pace, Queue};
+pub(crate) use self::outlet::Outlet;
+use self::outlet::Port;
+pub(crate) use self::queue::{Interest, Pace, Queue};
+pub(crate) use self::sink::must_restart;
+use self::sink::{Station, Turn};
 use crate::meters::Meters;
 
 /// For a transform, and for a sink that has a buffer behind its queue.
 const QUEUE_BYTES: usize = 16 << 20;
 
+/// For the sources that are yet to start, by their names.
+pub(crate) type Outlets = HashMap<String, Outlet>;
+
+/// The reading end of a transform or a sink.
+struct Reader {
+    queue: Arc<Queue>,
+    inputs: Vec<Port>,
+    task: Option<Id>,
+}
+
+struct RunningTransform {
+    config: Transform,
+    reader: Reader,
+    port: Port,
+    settings: watch::Sender<TransformSettings>,
+}
+
+struct RunningSink {
+    config: Sink,
+    reader: Reader,
+    station: Arc<Station>,
+}
+
 /// The running transforms and sinks. They end once every source's outlet has been dropped.
 pub(crate) struct Pipeline {
-    /// Each says whether it did all its work.
-    tasks: JoinSet<bool>,
-    sinks: Vec<Arc<Queue>>,
+    pace: Pace,
+    meters: Meters,
+    data_dir: Option<Arc<DataDir>>,
+    sources: Vec<(Source, Port)>,
+    /// Each comes after those that feed it.
+    transforms: Vec<RunningTransform>,
+    sinks: Vec<RunningSink>,
+    turns: BTreeMap<String, Turn>,
+    /// Each says whether it did all its work, unless it panicked.
+    tasks: JoinSet<Option<bool>>,
+    /// Those that may end while the sources run.
+    leaving: HashSet<Id>,
 }
 
 impl Pipeline {
-    /// Also gives the sources' outlets, in the config's order.
+    /// Returns once every sink has opened.
     pub(crate) fn start(
         config: &Config,
         pace: Pace,
         meters: &Meters,
-    ) -> anyhow::Result<(Self, Vec<Outlet>)> {
+    ) -> anyhow::Result<(Self, Outlets)> {
         // A replay must neither send the live daemon's backlog nor add to it.
         let data_dir = if pace == Pace::Live {
+            DataDir::report_strays(config);
             DataDir::lock(config)?.map(Arc::new)
         } else {
             None
         };
-        let sources = config.sources.iter().map(|it| ("sources", &it.name));
-        let senders = sources.chain(config.transforms.iter().map(|it| ("transforms", &it.name)));
-        let mut outlets: HashMap<_, _> = senders
-            .map(|(role, name)| (name, Outlet::new(meters.add(&format!("{role}.{name}")))))
-            .collect();
         let mut pipeline = Self {
-            tasks: JoinSet::new(),
+            pace,
+            meters: meters.clone(),
+            data_dir,
+            sources: Vec::new(),
+            transforms: Vec::new(),
             sinks: Vec::new(),
+            turns: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            leaving: HashSet::new(),
         };
-
-        // Receivers first, so that each outlet is fully connected before its owner takes it.
-        for sink in &config.sinks {
-            let name = format!("sinks.{}", sink.name);
-            let (meter, wanted) = (meters.add(&name), sink.clone());
-            let bytes = if sink.settings.is_network() {
-                QUEUE_BYTES
-            } else {
-                sink.buffer.max_size as usize
-            };
-            let interest = Interest {
-                events: Box::new(move |event| wanted.accepts(event)),
-                watermarks: false,
-            };
-            let queue = Queue::new(bytes, pace, interest, meter.clone());
-            connect(&mut outlets, &sink.inputs, &queue)?;
-            pipeline.sinks.push(queue.clone());
-            let context = Context {
-                name: name.clone(),
-                meter,
-                data_dir: data_dir.clone(),
-                may_wait: pace == Pace::Replay,
-            };
-            pipeline
-                .start_sink(sink.clone(), context, queue)
-                .context(name)?;
-        }
-        for transform in config.transforms.iter().rev() {
-            let outlet = outlets.remove(&transform.name).unwrap_or_default();
-            let queue = pipeline.start_transform(&transform.settings, outlet, pace);
-            connect(&mut outlets, &transform.inputs, &queue)?;
-        }
-        let sources = config
-            .sources
-            .iter()
-            .map(|source| outlets.remove(&source.name).unwrap_or_default());
-        Ok((pipeline, sources.collect()))
+        let outlets = pipeline.arrange(config)?;
+        Ok((pipeline, outlets))
     }
 
-    /// Gives its queue, which must have its inputs before anything is sent.
-    pub(crate) fn start_transform(
+    /// Changes what differs, and waits for nothing. `data_dir` is for a pipeline that has none yet.
+    pub(crate) fn reload(
+        &mut self,
+        config: &Config,
+        data_dir: Option<DataDir>,
+    ) -> anyhow::Result<Outlets> {
+        self.data_dir = self.data_dir.take().or(data_dir.map(Arc::new));
+        self.arrange(config)
+    }
+
+    pub(crate) fn has_data_dir(&self) -> bool {
+        self.data_dir.is_some()
+    }
+
+    /// Runs a transform that is no part of the config. Its queue must have its inputs before anything is sent.
+    pub(crate) fn add_transform(
         &mut self,
         settings: &TransformSettings,
         outlet: Outlet,
-        pace: Pace,
     ) -> Arc<Queue> {
+        self.spawn_transform(settings, outlet).0.queue
+    }
+
+    /// Runs a component that blocks and is no part of the config. It may end when a reload removes its inputs.
+    pub(crate) fn add_thread(
+        &mut self,
+        name: &str,
+        work: impl FnOnce(&Handle) -> bool + Send + 'static,
+    ) -> io::Result<()> {
+        let task = self.spawn_thread(name, work)?;
+        self.leaving.insert(task);
+        Ok(())
+    }
+
+    fn spawn_transform(
+        &mut self,
+        settings: &TransformSettings,
+        outlet: Outlet,
+    ) -> (Reader, watch::Sender<TransformSettings>) {
         let machine = gpuwhy_transforms::build(settings);
         let interest = Interest {
             events: Box::new(machine.reads()),
             watermarks: true,
         };
-        let queue = Queue::new(QUEUE_BYTES, pace, interest, outlet.meter().clone());
-        let inbox = queue.clone();
-        self.tasks.spawn(async move {
-            transform::drive(machine, &inbox, outlet, pace).await;
-            true
+        let queue = Queue::new(QUEUE_BYTES, self.pace, interest, outlet.meter().clone());
+        let ((changes, settings), inbox) = (watch::channel(settings.clone()), queue.clone());
+        let task = self.tasks.spawn(async move {
+            transform::drive(machine, settings, &inbox, outlet, inbox.pace).await;
+            Some(true)
         });
-        queue
+        let reader = Reader {
+            queue,
+            inputs: Vec::new(),
+            task: Some(task.id()),
+        };
+        (reader, changes)
     }
 
-    /// Returns once the sink has opened.
-    fn start_sink(
-        &mut self,
-        sink: Sink,
-        context: Context,
-        queue: Arc<Queue>,
-    ) -> anyhow::Result<()> {
-        let (opened, opening) = mpsc::channel();
-        self.spawn_thread("sink", move |_| {
-            let outcome = gpuwhy_sinks::run(&sink, &context, &*queue, || drop(opened.send(Ok(()))));
-            outcome
-                .map_err(|error| opened.send(Err(error)))
-                .unwrap_or(false)
-        })?;
-        Ok(opening.recv()??)
-    }
-
-    /// Runs a component that blocks. `work` says whether it did all that it was given.
-    pub(crate) fn spawn_thread(
+    /// `work` says whether it did all that it was given.
+    fn spawn_thread(
         &mut self,
         name: &str,
         work: impl FnOnce(&Handle) -> bool + Send + 'static,
-    ) -> anyhow::Result<()> {
+    ) -> io::Result<Id> {
         let (runtime, (done, outcome)) = (Handle::current(), oneshot::channel());
         thread::Builder::new()
             .name(name.into())
             .spawn(move || done.send(work(&runtime)))?;
-        self.tasks.spawn(async { outcome.await.unwrap_or(false) });
-        Ok(())
+        Ok(self.tasks.spawn(async { outcome.await.ok() }).id())
     }
 
-    /// Gives what has the sinks reopen their files.
-    pub(crate) fn reopener(&self) -> impl Fn() + use<> {
-        let queues = self.sinks.clone();
-        move || queues.iter().for_each(|queue| queue.ask_to_reopen())
+    pub(crate) fn reopen_files(&self) {
+        self.sinks.iter().for_each(|it| it.station.ask_to_reopen());
     }
 
-    /// Waits for any component to end, which none should while the sources run.
+    /// The source or transform that is furthest behind, and the time that it has reached. One that only
+    /// waits for its input is not named before that input.
+    pub(crate) fn slowest(&self) -> Option<(String, Mono)> {
+        let sources = (self.sources.iter()).map(|(it, port)| ("sources", &it.name, port));
+        let transforms =
+            (self.transforms.iter()).map(|it| ("transforms", &it.config.name, &it.port));
+        let all = sources.chain(transforms);
+        all.map(|(role, name, port)| (format!("{role}.{name}"), port.reached()))
+            .min_by_key(|(_, reached)| *reached)
+    }
+
+    /// Waits for a component to end that should not while the sources run.
     pub(crate) async fn broken(&mut self) {
-        self.tasks.join_next().await;
+        while let Some(Ok((task, Some(_)))) = self.tasks.join_next_with_id().await {
+            if !self.leaving.remove(&task) {
+                return;
+            }
+        }
     }
 
     /// Waits for all to end, and says whether they did all their work.
     pub(crate) async fn drained(&mut self) -> bool {
         let mut complete = true;
         while let Some(outcome) = self.tasks.join_next().await {
-            complete &= outcome.unwrap_or(false);
+            complete &= matches!(outcome, Ok(Some(true)));
         }
         complete
     }
-}
-
-fn connect(
-    outlets: &mut HashMap<&String, Outlet>,
-    inputs: &[String],
-    queue: &Arc<Queue>,
-) -> anyhow::Result<()> {
-    for input in inputs {
-        outlets
-            .get_mut(input)
-            .with_context(|| format!("there is no input `{input}`"))?
-            .connect(queue);
-    }
-    Ok(())
 }

@@ -1,10 +1,8 @@
-//! The bounded queue in front of each transform and sink, and the outlets that fill it.
+//! The bounded queue in front of each transform and sink.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpuwhy_model::{Batch, Event, Level, Loss, Meter, Mono};
-use gpuwhy_sinks::{Inbox, Mail};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -28,13 +26,25 @@ pub(crate) struct Delivery {
     pub watermarks: Vec<Mono>,
 }
 
-#[derive(Default)]
 struct State {
     pending: Delivery,
     /// Bulk and vital events each have the whole bound, so that neither crowds out the other.
     bulk_bytes: usize,
     vital_bytes: usize,
+    max_bytes: usize,
+    interest: Interest,
     gaps: Gaps,
+}
+
+impl State {
+    fn level(&self) -> Level {
+        Level {
+            events: self.pending.events.len() as u64,
+            on_disk: 0,
+            bytes: (self.bulk_bytes + self.vital_bytes) as u64,
+            oldest: self.pending.events.first().map(|(_, event)| event.time),
+        }
+    }
 }
 
 /// What a queue's reader has a use for.
@@ -55,48 +65,66 @@ impl Interest {
 
 pub(crate) struct Queue {
     state: Mutex<State>,
-    max_bytes: usize,
-    pace: Pace,
-    interest: Interest,
+    pub(super) pace: Pace,
     meter: Meter,
-    reopen: AtomicBool,
     filled: Notify,
     emptied: Notify,
 }
 
 impl Queue {
     pub(crate) fn new(max_bytes: usize, pace: Pace, interest: Interest, meter: Meter) -> Arc<Self> {
-        let (filled, emptied) = (Notify::new(), Notify::new());
-        Arc::new(Self {
-            state: Mutex::default(),
+        let state = State {
+            pending: Delivery::default(),
+            bulk_bytes: 0,
+            vital_bytes: 0,
             max_bytes,
-            pace,
             interest,
+            gaps: Gaps::default(),
+        };
+        Arc::new(Self {
+            state: state.into(),
+            pace,
             meter,
-            reopen: AtomicBool::new(false),
-            filled,
-            emptied,
+            filled: Notify::new(),
+            emptied: Notify::new(),
         })
     }
 
-    fn push(&self, input: usize, batch: &Batch) {
+    /// What is in it stays.
+    pub(super) fn redefine(&self, max_bytes: usize, interest: Interest) {
+        let mut state = self.state.lock();
+        (state.max_bytes, state.interest) = (max_bytes, interest);
+    }
+
+    /// For a reader that starts while the daemon is running.
+    pub(super) fn joins_late(&self) {
+        self.state.lock().gaps.join(crate::stamp::boot_ticks());
+    }
+
+    /// Gives the new input's index.
+    pub(super) fn add_input(&self) -> usize {
+        let watermarks = &mut self.state.lock().pending.watermarks;
+        watermarks.push(Mono::default());
+        watermarks.len() - 1
+    }
+
+    pub(super) fn push(&self, input: usize, batch: &Batch) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         // After an input's end the reader may be gone, and a replay would wait for room for ever.
         let is_closed = state.pending.watermarks[input] == Mono::MAX;
         let (mut offered, mut dropped) = (0, 0);
-        for event in batch
-            .events
-            .iter()
-            .filter(|event| (self.interest.events)(event))
-        {
+        for event in &batch.events {
+            if !(state.interest.events)(event) {
+                continue;
+            }
             offered += 1;
             let used = if event.is_vital() {
                 &mut state.vital_bytes
             } else {
                 &mut state.bulk_bytes
             };
-            if is_closed || *used >= self.max_bytes && self.pace == Pace::Live {
+            if is_closed || *used >= state.max_bytes && self.pace == Pace::Live {
                 dropped += 1;
                 state.gaps.note(event);
             } else {
@@ -107,16 +135,11 @@ impl Queue {
         if offered > 0 {
             self.meter.take_in(offered);
             self.meter.lose(Loss::QueueFull, dropped);
-            self.meter.set_queued(Level {
-                events: state.pending.events.len() as u64,
-                on_disk: 0,
-                bytes: (state.bulk_bytes + state.vital_bytes) as u64,
-                oldest: state.pending.events.first().map(|(_, event)| event.time),
-            });
+            self.meter.set_queued(state.level());
         }
         let watermark = &mut state.pending.watermarks[input];
         *watermark = batch.watermark.max(*watermark);
-        if self.interest.watermarks
+        if state.interest.watermarks
             || !state.pending.events.is_empty()
             || batch.watermark == Mono::MAX
         {
@@ -124,14 +147,23 @@ impl Queue {
         }
     }
 
-    async fn room(&self) {
+    /// Puts events that were delivered back at the front. They were within a bound where they come from.
+    pub(super) fn put_back(&self, events: Vec<Arc<Event>>) {
+        let mut state = self.state.lock();
+        let events = events.into_iter().map(|event| (0, event));
+        state.pending.events.splice(..0, events);
+        self.meter.set_queued(state.level());
+        self.wake();
+    }
+
+    pub(super) async fn room(&self) {
         loop {
             let emptied = self.emptied.notified();
-            let used = {
+            let has_room = {
                 let state = self.state.lock();
-                state.bulk_bytes.max(state.vital_bytes)
+                state.bulk_bytes.max(state.vital_bytes) < state.max_bytes
             };
-            if used < self.max_bytes {
+            if has_room {
                 return;
             }
             emptied.await;
@@ -154,28 +186,20 @@ impl Queue {
         delivery
     }
 
-    pub(super) fn ask_to_reopen(&self) {
-        self.reopen.store(true, Ordering::Relaxed);
+    /// Has the reader receive, even if nothing has come.
+    pub(super) fn wake(&self) {
         self.filled.notify_one();
     }
-}
 
-impl Inbox for &Queue {
-    async fn receive(&self) -> Mail {
-        let delivery = Queue::receive(self).await;
-        let (last, reopen) = (
-            delivery.is_last(),
-            self.reopen.swap(false, Ordering::Relaxed),
-        );
-        Mail {
-            events: delivery
-                .events
-                .into_iter()
-                .map(|(_, event)| event)
-                .collect(),
-            reopen,
-            last,
-        }
+    /// Counts what is in it as lost, for a reader that could not start.
+    pub(super) fn abandon(&self) {
+        let events = std::mem::take(&mut self.state.lock().pending.events);
+        self.meter.lose(Loss::Shutdown, events.len() as u64);
+        self.meter.set_queued(Level::default());
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().pending.is_last()
     }
 }
 
@@ -190,70 +214,15 @@ impl Delivery {
     }
 }
 
-/// A component's output. Dropping it tells the receivers that no more will come.
-#[derive(Default)]
-pub(crate) struct Outlet {
-    receivers: Vec<(Arc<Queue>, usize)>,
-    meter: Meter,
-}
-
-impl Outlet {
-    pub(crate) fn new(meter: Meter) -> Self {
-        Self {
-            receivers: Vec::new(),
-            meter,
-        }
-    }
-
-    pub(super) fn meter(&self) -> &Meter {
-        &self.meter
-    }
-
-    /// Makes this the queue's next input.
-    pub(crate) fn connect(&mut self, queue: &Arc<Queue>) {
-        let watermarks = &mut queue.state.lock().pending.watermarks;
-        self.receivers.push((queue.clone(), watermarks.len()));
-        watermarks.push(Mono::default());
-    }
-
-    /// Never blocks.
-    pub(crate) fn send(&self, batch: &Batch) {
-        self.meter.pass_on(batch.events.len());
-        for (queue, input) in &self.receivers {
-            queue.push(*input, batch);
-        }
-    }
-
-    /// In a replay, first waits until every receiver has room.
-    pub(crate) async fn send_paced(&self, batch: &Batch) {
-        for (queue, _) in self
-            .receivers
-            .iter()
-            .filter(|(queue, _)| queue.pace == Pace::Replay)
-        {
-            queue.room().await;
-        }
-        self.send(batch);
-    }
-}
-
-impl Drop for Outlet {
-    fn drop(&mut self) {
-        self.send(&Batch {
-            watermark: Mono::MAX,
-            events: Vec::new(),
-        });
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pipeline::Outlet;
     use crate::pipeline::samples::{bulk, vital};
 
     fn connected(max_bytes: usize, pace: Pace) -> (Outlet, Arc<Queue>, Meter) {
         let dropped = Meter::default();
-        let (mut outlet, queue) = (
+        let (outlet, queue) = (
             Outlet::default(),
             Queue::new(max_bytes, pace, Interest::everything(), dropped.clone()),
         );
@@ -284,7 +253,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_queue_costs_the_other_receivers_nothing() {
-        let (mut outlet, _full, _) = connected(1, Pace::Live);
+        let (outlet, _full, _) = connected(1, Pace::Live);
         let roomy = Queue::new(
             1 << 20,
             Pace::Live,

@@ -1,26 +1,33 @@
 //! The loop that drives a transform.
 
+use gpuwhy_config::TransformSettings;
 use gpuwhy_model::{Batch, Loss, Mono};
 use gpuwhy_transforms::Transform;
+use tokio::sync::watch;
 
 use super::order::Order;
-use super::queue::{Outlet, Pace, Queue};
+use super::{Outlet, Pace, Queue};
 
 pub(super) async fn drive(
     mut transform: Box<dyn Transform>,
+    mut settings: watch::Receiver<TransformSettings>,
     queue: &Queue,
     outlet: Outlet,
     pace: Pace,
 ) {
-    let mut order = Order::new(pace);
+    let (mut order, mut reached) = (Order::new(pace), Mono::default());
     loop {
         let delivery = queue.receive().await;
+        if settings.has_changed().unwrap_or(false) {
+            transform.reconfigure(&settings.borrow_and_update());
+        }
         let (inputs, watermark) = if transform.needs_order() {
             order.release(delivery)
         } else {
-            let watermark = delivery.watermark();
+            // An input that a reload has added starts from zero.
+            reached = reached.max(delivery.watermark());
             let events = delivery.events.into_iter().map(|(_, event)| event);
-            (events.collect(), watermark)
+            (events.collect(), reached)
         };
         let mut events = Vec::new();
         for event in &inputs {

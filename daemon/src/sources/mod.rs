@@ -1,64 +1,156 @@
-//! Starts and stops the config's sources.
+//! Starts, changes and stops the config's sources.
 //!
 //! `cuda` and `scheduler` read the same kernel programs, so one tracer thread drives both.
 
 pub(crate) mod cuda;
-mod nvml;
+pub(crate) mod nvml;
 mod proc;
 mod sampler;
 pub(crate) mod scheduler;
 
+use std::collections::HashMap;
 use std::future::pending;
+use std::io;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use gpuwhy_config::{Config, SourceSettings, Symbolize};
-use gpuwhy_model::{Body, Internal, Mono};
+use gpuwhy_config::{Config, Source, SourceSettings};
+use gpuwhy_model::{Body, Internal};
 
-use crate::identity::Identities;
+use self::sampler::Task;
+use crate::identity::{Identities, Selection};
 use crate::meters::Meters;
-use crate::pipeline::Outlet;
-use crate::stamp::Stamper;
-use crate::tracer::{self, CudaPids, Loaded};
+use crate::pipeline::Outlets;
+use crate::stamp::{SiteLabels, Stamper};
+use crate::tracer::{self, CudaPids, Loaded, Orders};
 
-type Sample = Box<dyn FnMut(Mono) -> Vec<Body> + Send>;
+/// The sources' settings, with their users looked up.
+pub(crate) struct Plan {
+    tracer: Option<Orders>,
+    /// For each `nvml` source.
+    selections: HashMap<String, Selection>,
+}
+
+impl Plan {
+    /// It can block on the user database.
+    pub(crate) fn of(config: &Config) -> anyhow::Result<Self> {
+        let mut selections = HashMap::<_, Selection>::new();
+        for source in &config.sources {
+            if let SourceSettings::Nvml(settings) = &source.settings {
+                let selection = selections.entry(source.name.clone()).or_default();
+                selection.add(&settings.include, &settings.exclude)?;
+            }
+        }
+        Ok(Self {
+            tracer: Orders::of(config)?,
+            selections,
+        })
+    }
+}
 
 /// The running sources. Dropping this has them send their last figures and close their outlets.
 pub(crate) struct Sources {
     tracer: Option<tracer::Handle>,
-    _samplers: Vec<mpsc::Sender<()>>,
+    samplers: Vec<(Source, mpsc::Sender<Task>)>,
+    labels: SiteLabels,
+    cuda_pids: CudaPids,
+    identities: Identities,
+    meters: Meters,
 }
 
 /// Sources that have what they need from the kernel, and lack only their outlets.
 pub(crate) struct Prepared<'a> {
     config: &'a Config,
+    plan: Plan,
     identities: Identities,
     tracer: Option<Loaded>,
 }
 
 impl Sources {
-    pub(crate) fn prepare<'a>(
-        config: &'a Config,
-        stacks: Option<&Symbolize>,
-    ) -> anyhow::Result<Prepared<'a>> {
-        let (mut cuda, mut scheduler) = (None, None);
+    pub(crate) fn prepare(config: &Config) -> anyhow::Result<Prepared<'_>> {
+        let (mut plan, identities) = (Plan::of(config)?, Identities::new());
+        let load = |orders| Loaded::new(orders, config.stacks(), identities.clone());
+        Ok(Prepared {
+            tracer: plan.tracer.take().map(load).transpose()?,
+            config,
+            plan,
+            identities,
+        })
+    }
+
+    /// Changes what differs. The config must have the tracer's sources that it was started with.
+    pub(crate) fn reload(
+        &mut self,
+        config: &Config,
+        mut plan: Plan,
+        outlets: &mut Outlets,
+    ) -> io::Result<()> {
+        *self.labels.lock() = config.labels.clone();
+        if let Some((tracer, orders)) = self.tracer.as_ref().zip(plan.tracer) {
+            tracer.reconfigure(orders);
+        }
+        let mut old = std::mem::take(&mut self.samplers);
         for source in &config.sources {
-            match &source.settings {
-                SourceSettings::Cuda(settings) => cuda = Some(settings),
-                SourceSettings::Scheduler(settings) => scheduler = Some(settings),
-                SourceSettings::Proc(_) | SourceSettings::Nvml(_) | SourceSettings::Internal(_) => {
+            let known = old.iter().position(|(it, _)| it.is_continued_by(source));
+            let known = known.map(|index| old.swap_remove(index));
+            if known.as_ref().is_some_and(|(it, _)| it == source) {
+                self.samplers.extend(known);
+                continue;
+            }
+            let selection = plan.selections.remove(&source.name).unwrap_or_default();
+            let Some(task) = self.task(&source.settings, selection)? else {
+                continue;
+            };
+            let tasks = match known {
+                Some((_, tasks)) => {
+                    // If its thread has died, the watchdog and its receivers find out.
+                    let _ = tasks.send(task);
+                    tasks
+                }
+                None => {
+                    let outlet = outlets.remove(&source.name).unwrap_or_default();
+                    sampler::start(source.settings.type_name(), task, outlet, self.stamper())?
+                }
+            };
+            self.samplers.push((source.clone(), tasks));
+        }
+        Ok(())
+    }
+
+    /// `None` for a source of the tracer.
+    fn task(&self, settings: &SourceSettings, selection: Selection) -> io::Result<Option<Task>> {
+        let cuda_pids = self.cuda_pids.clone();
+        Ok(Some(match settings {
+            SourceSettings::Cuda(_) | SourceSettings::Scheduler(_) => return Ok(None),
+            SourceSettings::Internal(settings) => {
+                let meters = self.meters.clone();
+                Task {
+                    interval: settings.interval,
+                    sample: Box::new(move |_| {
+                        let components = meters.read();
+                        vec![Body::Internal(Internal { components })]
+                    }),
                 }
             }
-        }
-        let identities = Identities::new();
-        let tracer = (cuda.is_some() || scheduler.is_some())
-            .then(|| Loaded::new(cuda, scheduler, stacks, identities.clone()))
-            .transpose()?;
-        Ok(Prepared {
-            config,
-            identities,
-            tracer,
-        })
+            SourceSettings::Proc(settings) => {
+                let mut sample = proc::sampler(cuda_pids);
+                Task {
+                    interval: settings.interval,
+                    sample: Box::new(move |now| vec![sample(now)]),
+                }
+            }
+            SourceSettings::Nvml(settings) => {
+                let identities = self.identities.clone();
+                Task {
+                    interval: settings.interval,
+                    sample: Box::new(nvml::sampler(settings, selection, cuda_pids, identities)?),
+                }
+            }
+        }))
+    }
+
+    fn stamper(&self) -> Stamper {
+        Stamper::new(self.labels.clone())
     }
 
     /// Waits for the tracer to end, which it should not by itself.
@@ -77,49 +169,32 @@ impl Prepared<'_> {
     /// The future ends once the jobs that were already running are being traced.
     pub(crate) fn start(
         self,
-        outlets: Vec<Outlet>,
+        mut outlets: Outlets,
         meters: &Meters,
     ) -> anyhow::Result<(Sources, impl Future<Output = ()> + use<>)> {
-        let (cuda_pids, mut traced, mut samplers) =
-            (CudaPids::default(), tracer::Outlets::default(), Vec::new());
-        let stamper = || Stamper::new(self.config.labels.clone());
-        for (source, outlet) in self.config.sources.iter().zip(outlets) {
-            let (interval, sample): (_, Sample) = match &source.settings {
-                SourceSettings::Cuda(_) => {
-                    traced.cuda = outlet;
-                    continue;
+        let mut sources = Sources {
+            tracer: None,
+            samplers: Vec::new(),
+            labels: SiteLabels::default(),
+            cuda_pids: CudaPids::default(),
+            identities: self.identities,
+            meters: meters.clone(),
+        };
+        sources.reload(self.config, self.plan, &mut outlets)?;
+        if let Some(tracer) = self.tracer {
+            let mut traced = tracer::Outlets::default();
+            for source in &self.config.sources {
+                let outlet = outlets.remove(&source.name).unwrap_or_default();
+                match source.settings {
+                    SourceSettings::Cuda(_) => traced.cuda = outlet,
+                    SourceSettings::Scheduler(_) => traced.scheduler = outlet,
+                    _ => {}
                 }
-                SourceSettings::Scheduler(_) => {
-                    traced.scheduler = outlet;
-                    continue;
-                }
-                SourceSettings::Internal(settings) => {
-                    let meters = meters.clone();
-                    let sample = move |_| {
-                        vec![Body::Internal(Internal {
-                            components: meters.read(),
-                        })]
-                    };
-                    (settings.interval, Box::new(sample))
-                }
-                SourceSettings::Proc(settings) => {
-                    let mut sample = proc::sampler(cuda_pids.clone());
-                    (settings.interval, Box::new(move |now| vec![sample(now)]))
-                }
-                SourceSettings::Nvml(settings) => {
-                    let sample =
-                        nvml::sampler(settings, cuda_pids.clone(), self.identities.clone())?;
-                    (settings.interval, Box::new(sample))
-                }
-            };
-            let name = source.settings.type_name();
-            samplers.push(sampler::start(name, interval, outlet, stamper(), sample)?);
+            }
+            let cuda_pids = sources.cuda_pids.clone();
+            sources.tracer = Some(tracer.start(traced, cuda_pids, meters, sources.stamper())?);
         }
-        let tracer = self
-            .tracer
-            .map(|tracer| tracer.start(traced, cuda_pids, meters, stamper()))
-            .transpose()?;
-        let ready = tracer.as_ref().map(tracer::Handle::ready);
+        let ready = sources.tracer.as_ref().map(tracer::Handle::ready);
         let ready = async {
             if let Some(ready) = ready
                 && tokio::time::timeout(Self::READY_LIMIT, ready)
@@ -131,12 +206,6 @@ impl Prepared<'_> {
                 );
             }
         };
-        Ok((
-            Sources {
-                tracer,
-                _samplers: samplers,
-            },
-            ready,
-        ))
+        Ok((sources, ready))
     }
 }

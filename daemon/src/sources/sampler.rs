@@ -9,30 +9,36 @@ use gpuwhy_model::{Batch, Body, Mono};
 use crate::pipeline::Outlet;
 use crate::stamp::{self, Stamper};
 
-/// Samples until the result is dropped.
+pub(super) struct Task {
+    pub interval: Duration,
+    pub sample: Box<dyn FnMut(Mono) -> Vec<Body> + Send>,
+}
+
+/// Samples until the result is dropped. A task that is sent to it replaces the one before at once.
 pub(super) fn start(
     name: &str,
-    interval: Duration,
+    mut task: Task,
     outlet: Outlet,
     mut stamper: Stamper,
-    mut sample: impl FnMut(Mono) -> Vec<Body> + Send + 'static,
-) -> io::Result<mpsc::Sender<()>> {
-    let (keep_going, stop) = mpsc::channel();
+) -> io::Result<mpsc::Sender<Task>> {
+    let (sender, tasks) = mpsc::channel();
     thread::Builder::new().name(name.into()).spawn(move || {
         loop {
             let now = stamper.tick();
-            let bodies = sample(now).into_iter();
+            let bodies = (task.sample)(now).into_iter();
             let events = bodies.map(|body| stamper.stamp(now, body).into()).collect();
             // Promising silence until the next sample keeps this source from holding up the others.
-            let next = now + interval;
+            let next = now + task.interval;
             outlet.send(&Batch {
                 watermark: Mono(next.0 - 1),
                 events,
             });
-            if stop.recv_timeout(next - stamp::now()) != Err(RecvTimeoutError::Timeout) {
-                return;
+            match tasks.recv_timeout(next - stamp::now()) {
+                Ok(new) => task = new,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
             }
         }
     })?;
-    Ok(keep_going)
+    Ok(sender)
 }

@@ -7,6 +7,7 @@
 
 mod module;
 mod namer;
+mod outlook;
 mod python;
 mod resolver;
 mod ring;
@@ -26,6 +27,7 @@ use gpuwhy_ebpf::stack::StackId;
 use gpuwhy_model::{Handle, Mono, Names, Process, Promise, Stack, Tid};
 
 pub(crate) use self::module::own_vdso;
+pub(crate) use self::outlook::Outlook;
 use self::resolver::{Job, Resolver, Source};
 use self::ring::Copies;
 use self::space::{Host, Space};

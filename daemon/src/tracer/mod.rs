@@ -8,10 +8,10 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use gpuwhy_config::{Cuda, Scheduler, Symbolize};
+use gpuwhy_config::{Config, Cuda, Scheduler, SourceSettings, Symbolize};
 use gpuwhy_ebpf as wire;
 use gpuwhy_ebpf::layout::Settings;
-use gpuwhy_model::{Body, Loss, Mono, Pid};
+use gpuwhy_model::{Body, Loss, Mono, Pid, Process};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -67,6 +67,44 @@ pub(crate) struct Outlets {
     pub scheduler: Outlet,
 }
 
+/// What a config says to the tracer.
+pub(crate) struct Orders {
+    pub cuda: Option<Cuda>,
+    pub scheduler: Option<Scheduler>,
+    /// The two sources share one set of processes.
+    selection: Selection,
+}
+
+impl Orders {
+    /// `None` without either source. It can block on the user database.
+    pub(crate) fn of(config: &Config) -> anyhow::Result<Option<Self>> {
+        let (mut cuda, mut scheduler, mut selection) = (None, None, Selection::default());
+        for source in &config.sources {
+            match &source.settings {
+                SourceSettings::Cuda(settings) => {
+                    selection.add(&settings.include, &settings.exclude)?;
+                    cuda = Some(settings.clone());
+                }
+                SourceSettings::Scheduler(settings) => {
+                    selection.add(&settings.include, &settings.exclude)?;
+                    scheduler = Some(settings.clone());
+                }
+                SourceSettings::Proc(_) | SourceSettings::Nvml(_) | SourceSettings::Internal(_) => {
+                }
+            }
+        }
+        Ok((cuda.is_some() || scheduler.is_some()).then_some(Self {
+            cuda,
+            scheduler,
+            selection,
+        }))
+    }
+
+    pub(crate) fn takes(&self, process: &Process) -> bool {
+        self.selection.takes(process)
+    }
+}
+
 /// The programs are in the kernel, and nothing is watched yet.
 pub(crate) struct Loaded {
     kernel: Kernel,
@@ -90,25 +128,11 @@ const KERNEL_LOSSES: [(wire::Loss, Loss); wire::Loss::COUNT as usize] = [
 
 impl Loaded {
     pub(crate) fn new(
-        cuda: Option<&Cuda>,
-        scheduler: Option<&Scheduler>,
+        orders: Orders,
         stacks: Option<&Symbolize>,
         identities: Identities,
     ) -> anyhow::Result<Self> {
-        // The two sources share one set of processes.
-        let mut selection = Selection::default();
-        if let Some(Cuda {
-            include, exclude, ..
-        }) = cuda
-        {
-            selection.add(include, exclude)?;
-        }
-        if let Some(Scheduler {
-            include, exclude, ..
-        }) = scheduler
-        {
-            selection.add(include, exclude)?;
-        }
+        let (cuda, scheduler) = (orders.cuda.as_ref(), orders.scheduler.as_ref());
         let mut hooks = Hooks {
             required: Processes::HOOKS.into(),
             optional: Vec::new(),
@@ -130,10 +154,14 @@ impl Loaded {
             scheduler: scheduler
                 .map(|settings| SchedulerSource::new(settings, &kernel))
                 .transpose()?,
-            processes: Processes::new(&mut kernel, selection, identities)?,
+            processes: Processes::new(&mut kernel, orders.selection, identities)?,
             kernel_losses: kernel.table("LOSSES")?,
             kernel,
         })
+    }
+
+    pub(crate) fn cuda(&self) -> Option<&CudaSource> {
+        self.cuda.as_ref()
     }
 
     pub(crate) fn start(
@@ -187,6 +215,11 @@ impl Handle {
     pub(crate) fn ready(&self) -> impl Future<Output = ()> + use<> {
         let mut readiness = self.readiness.clone();
         async move { drop(readiness.wait_for(|&ready| ready).await) }
+    }
+
+    pub(crate) fn reconfigure(&self, orders: Orders) {
+        // If the tracer has ended, the daemon is about to.
+        let _ = self.messages.send(Message::Reconfigure(orders.into()));
     }
 
     pub(crate) async fn ended(&self) {

@@ -6,7 +6,10 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use gpuwhy_model::{Batch, Meter, Mono};
 use tokio::sync::watch;
 
-use super::{CudaPids, IDLE_TICK, KERNEL_LOSSES, Loaded, Outlets, Output, Role, TICK, Tick};
+use super::processes::Watched;
+use super::{
+    CudaPids, IDLE_TICK, KERNEL_LOSSES, Loaded, Orders, Outlets, Output, Role, TICK, Tick,
+};
 use crate::discovery::{Discovery, Report, Sighting};
 use crate::procfs::Stat;
 use crate::sources::cuda::{Attachment, CudaSource};
@@ -17,6 +20,7 @@ pub(super) enum Message {
     Attached(Attachment),
     /// Probes are costing some thread a lot.
     Alarm,
+    Reconfigure(Box<Orders>),
     Stop,
 }
 
@@ -76,6 +80,7 @@ impl Worker {
                     }
                 }
                 Ok(Message::Alarm) => self.loaded.cuda.iter_mut().for_each(CudaSource::on_alarm),
+                Ok(Message::Reconfigure(orders)) => self.reconfigure(*orders),
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => break,
             }
@@ -96,6 +101,36 @@ impl Worker {
         self.tick(true);
         // Detaching starts before the outlets close, so that the daemon waits for it.
         drop((self.loaded.cuda, self.loaded.kernel, self.outlets));
+    }
+
+    fn reconfigure(&mut self, orders: Orders) {
+        let Loaded {
+            processes,
+            cuda,
+            scheduler,
+            ..
+        } = &mut self.loaded;
+        if let Some((cuda, settings)) = cuda.as_mut().zip(orders.cuda) {
+            cuda.reconfigure(&settings);
+        }
+        if let Some((scheduler, settings)) = scheduler.as_mut().zip(orders.scheduler) {
+            scheduler.reconfigure(&settings);
+        }
+        if orders.selection == processes.selection {
+            return;
+        }
+        processes.selection = orders.selection;
+        self.discovery.survey();
+        // To the transforms, the end of a process's events would look like the end of the process.
+        for Watched { process, .. } in processes.cuda_pids().filter_map(|pid| processes.get(pid)) {
+            if !processes.selection.takes(process) {
+                tracing::warn!(
+                    "{} ({}) is now left out, and stays traced until it ends or gpuwhy restarts",
+                    process.comm,
+                    process.pid
+                );
+            }
+        }
     }
 
     fn on_sighting(&mut self, sighting: Sighting) {

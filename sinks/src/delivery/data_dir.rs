@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use gpuwhy_config::{Config, Medium};
+use gpuwhy_config::{Config, Medium, Sink};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::OpenError;
@@ -31,30 +31,22 @@ pub(super) fn make_folder(path: &Path) -> std::io::Result<()> {
 }
 
 impl DataDir {
-    /// `None` if no sink has a disk buffer, or if the disk is too full even for the folder.
-    pub fn lock(config: &Config) -> Result<Option<Self>, OpenError> {
-        let on_disk: Vec<_> = config
-            .sinks
-            .iter()
-            .filter(|sink| sink.buffer.medium == Medium::Disk)
-            .collect();
-        for folder in fs::read_dir(config.data_dir.join(BUFFERS))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-        {
-            if !on_disk
-                .iter()
-                .any(|sink| buffer_of(&config.data_dir, &sink.name) == folder)
-            {
+    /// Warns of each buffer that no sink will send.
+    pub fn report_strays(config: &Config) {
+        let folders = fs::read_dir(config.data_dir.join(BUFFERS));
+        for folder in folders.into_iter().flatten().flatten().map(|it| it.path()) {
+            if !on_disk(config).any(|sink| buffer_of(&config.data_dir, &sink.name) == folder) {
                 tracing::warn!(
                     "{} belongs to no sink with a disk buffer: its records stay there unsent",
                     folder.display()
                 );
             }
         }
-        if on_disk.is_empty() {
+    }
+
+    /// `None` if no sink has a disk buffer, or if the disk is too full even for the folder.
+    pub fn lock(config: &Config) -> Result<Option<Self>, OpenError> {
+        if on_disk(config).next().is_none() {
             return Ok(None);
         }
         let (path, shown) = (&config.data_dir, config.data_dir.display());
@@ -87,6 +79,11 @@ impl DataDir {
     pub(super) fn buffer_of(&self, sink: &str) -> PathBuf {
         buffer_of(&self.path, sink)
     }
+}
+
+fn on_disk(config: &Config) -> impl Iterator<Item = &Sink> {
+    let sinks = config.sinks.iter();
+    sinks.filter(|sink| sink.buffer.medium == Medium::Disk)
 }
 
 fn buffer_of(data_dir: &Path, sink: &str) -> PathBuf {

@@ -26,7 +26,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 pub use self::data_dir::DataDir;
 use self::store::Store;
 pub(crate) use self::transport::{Dropped, Encoded, Outcome, Retry, Transport};
-use crate::{Context, Inbox, OpenError};
+use crate::{Context, Ending, Inbox, OpenError};
 
 /// What the two loops share. No borrow of the store is held across a wait.
 struct Shared<'a> {
@@ -65,6 +65,7 @@ impl Shared<'_> {
         self.stuck_since.get().unwrap_or_else(Instant::now) + self.settings.drain
     }
 
+    /// Returns at the inbox's end, or when it is time to hand over.
     async fn take_in(&self, inbox: impl Inbox) {
         let mut sync_at = None;
         loop {
@@ -96,7 +97,7 @@ impl Shared<'_> {
                 self.closed.set(Some(Instant::now()));
             }
             self.news.notify_waiters();
-            if mail.last {
+            if mail.last || mail.hand_over {
                 return;
             }
             sync_at = sync_at.or_else(|| {
@@ -108,6 +109,15 @@ impl Shared<'_> {
             // An inbox that is never empty would otherwise keep the sender from running.
             tokio::task::yield_now().await;
         }
+    }
+
+    /// Gives a batch that is on its way a moment to arrive, since the next sink would send it again.
+    async fn between_batches(&self) {
+        const LONGEST: Duration = Duration::from_secs(2);
+        self.wait_for(Some(Instant::now() + LONGEST), || {
+            self.stuck_since.get().is_none() || self.failing.get()
+        })
+        .await;
     }
 
     /// Ends when it is time to stop trying, after the inbox has ended.
@@ -131,14 +141,13 @@ impl Shared<'_> {
     }
 }
 
-/// Says whether every record was delivered.
 pub(crate) async fn run(
     mut transport: impl Transport,
     config: &gpuwhy_config::Sink,
     context: &Context,
     inbox: impl Inbox,
     opened: impl FnOnce(),
-) -> Result<bool, OpenError> {
+) -> Result<Ending, OpenError> {
     let shared = Shared {
         context,
         settings: &config.delivery,
@@ -149,10 +158,20 @@ pub(crate) async fn run(
         news: Notify::new(),
     };
     opened();
+    let intake = async {
+        shared.take_in(inbox).await;
+        match shared.closed.get() {
+            Some(_) => shared.drain_limit().await,
+            None => shared.between_batches().await,
+        }
+    };
     tokio::select! {
         biased;
         () = sender::send_all(&mut transport, &shared) => {}
-        () = async { shared.take_in(inbox).await; shared.drain_limit().await } => {}
+        () = intake => {}
+    }
+    if shared.closed.get().is_none() {
+        return Ok(Ending::HandedOver(shared.store.into_inner().hand_over()));
     }
     let (lost, kept) = shared.store.into_inner().close();
     context.meter.lose(Loss::Shutdown, lost);
@@ -162,5 +181,5 @@ pub(crate) async fn run(
             context.name
         );
     }
-    Ok(kept == 0 && context.meter.lost() == 0)
+    Ok(Ending::Done(kept == 0 && context.meter.lost() == 0))
 }

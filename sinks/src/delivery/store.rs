@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gpuwhy_config::Medium;
-use gpuwhy_model::{Event, Level, Meter, Timestamp};
+use gpuwhy_model::{Event, Level, Meter};
 
 use super::buffer::{Buffer, Lane};
 use super::disk::DiskLane;
@@ -22,8 +22,8 @@ pub(super) struct Store {
 }
 
 struct Batch {
+    events: Vec<Arc<Event>>,
     unsettled: u64,
-    oldest: Option<Timestamp>,
     is_on_disk: bool,
     /// Its events, if they belong on the disk and are not there.
     unstored: VecDeque<Arc<Event>>,
@@ -227,8 +227,8 @@ impl Store {
             _ => (self.memory.bulk.take(most), false),
         };
         self.batch = Some(Batch {
+            events: events.clone(),
             unsettled: events.len() as u64,
-            oldest: events.first().map(|event| event.time),
             is_on_disk,
             unstored: if self.has_disk() && !is_on_disk {
                 events.clone().into()
@@ -275,11 +275,27 @@ impl Store {
             oldest: self
                 .batch
                 .as_ref()
-                .and_then(|batch| batch.oldest)
+                .and_then(|batch| Some(batch.events.first()?.time))
                 .into_iter()
                 .chain(in_memory)
                 .min(),
         });
+    }
+
+    /// Gives what the disk does not have. Which records of a batch are settled is not known, so a
+    /// batch goes whole.
+    pub(super) fn hand_over(mut self) -> Vec<Arc<Event>> {
+        self.sync();
+        self.meter.set_held(Level::default());
+        let is_batch_at_risk = self.at_risk() > self.memory.waiting();
+        let batch = self.batch.filter(|_| is_batch_at_risk);
+        let mut events = batch.map_or(Vec::new(), |batch| batch.events);
+        for lane in [&mut self.memory.vital, &mut self.memory.bulk] {
+            while lane.waiting() > 0 {
+                events.extend(lane.take(usize::MAX));
+            }
+        }
+        events
     }
 
     /// Gives how many records are lost with it, and how many stay on the disk.

@@ -83,8 +83,8 @@ impl Inbox for Script {
         let mut script = self.0.borrow_mut();
         Mail {
             events: script.pop_front().unwrap().1,
-            reopen: false,
             last: script.is_empty(),
+            ..Mail::default()
         }
     }
 }
@@ -156,7 +156,7 @@ async fn ran(
             .map(|(at, events)| (start + Duration::from_millis(at), events))
             .collect(),
     ));
-    let complete = run(
+    let ending = run(
         Peer {
             start,
             attempts: Rc::clone(&attempts),
@@ -170,7 +170,7 @@ async fn ran(
     .await
     .unwrap();
     let figures = context.meter.read("", Timestamp::UNIX_EPOCH);
-    assert_eq!(complete, figures.events_dropped == 0);
+    assert_eq!(ending.is_complete(), figures.events_dropped == 0);
     let losses = figures
         .losses
         .iter()

@@ -29,7 +29,7 @@ pub(crate) fn open(settings: &File) -> Result<Box<dyn Sink>, Error> {
         );
     }
     // Opening it by name fails when it is a socket, as it is under systemd.
-    if STDOUT.iter().any(|name| path == Path::new(name)) {
+    if is_stdout(&path) {
         return console::open(&Console {
             format: Format::Json,
             ..Console::default()
@@ -46,6 +46,10 @@ pub(crate) fn open(settings: &File) -> Result<Box<dyn Sink>, Error> {
         is_stale: false,
         trouble: None,
     }))
+}
+
+pub(crate) fn is_stdout(path: &Path) -> bool {
+    STDOUT.iter().any(|name| path == Path::new(name))
 }
 
 /// A link counts too: renaming one such as `/dev/stderr` would take it from everyone.

@@ -18,8 +18,8 @@ use tokio::time::Instant;
 use self::producer::{Producer, Ticket};
 use self::request::Request;
 use self::settings::Settings;
-use crate::OpenError;
 use crate::delivery::{Dropped, Encoded, Outcome, Retry, Transport};
+use crate::{OpenError, Reach};
 
 pub(crate) struct KafkaTransport {
     settings: Settings,
@@ -42,6 +42,19 @@ pub(crate) fn open(kafka: &Kafka) -> Result<KafkaTransport, OpenError> {
 }
 
 impl KafkaTransport {
+    /// Blocks.
+    pub(crate) fn reach(&self) -> Reach {
+        const LONGEST: Duration = Duration::from_secs(5);
+        let topic = &self.topic;
+        match self.producer.topics(self.timeout.min(LONGEST)) {
+            Ok(topics) if topics.contains(topic) => {
+                Reach::Answers(format!("the brokers have the topic {topic}"))
+            }
+            Ok(_) => Reach::Doubtful(format!("the brokers answer, and list no topic {topic}")),
+            Err(reason) => Reach::Silent(reason),
+        }
+    }
+
     /// Fails with the reason why some of the request is still unsettled.
     async fn settle(&mut self, request: &mut Request) -> Result<(), String> {
         let deadline = Instant::now() + self.timeout;

@@ -74,6 +74,18 @@ impl Producer {
         std::mem::take(&mut inbox.state.lock().reports)
     }
 
+    /// Asks for all, since asking for one can create it. Blocks.
+    pub(super) fn topics(&self, timeout: Duration) -> Result<Vec<String>, String> {
+        let metadata = self.0.client().fetch_metadata(None, timeout);
+        let metadata =
+            metadata.map_err(|error| self.trouble().unwrap_or(code(&error).to_string()))?;
+        Ok(metadata
+            .topics()
+            .iter()
+            .map(|it| it.name().into())
+            .collect())
+    }
+
     /// The last thing that went wrong with a connection, if nothing was delivered since.
     pub(super) fn trouble(&self) -> Option<String> {
         self.0.context().state.lock().trouble.clone()

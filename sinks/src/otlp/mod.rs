@@ -24,14 +24,15 @@ use std::sync::Arc;
 use gpuwhy_config::otlp::{Otlp, Signal};
 use gpuwhy_model::{Body, Event, Loss};
 
+use self::answer::Answer;
 use self::environment::Environment;
 use self::exporter::Exporter;
 use self::message::{Envelope, Items, Part};
 use self::request::{MAX_BYTES, Request};
 use self::settings::Destination;
-use crate::OpenError;
 use crate::delivery::{Dropped, Encoded, Outcome, Transport};
 use crate::metrics::{Limits, Registry};
+use crate::{OpenError, Reach};
 
 pub(crate) struct OtlpTransport {
     /// One for each signal that is on, in the order of [`Signal::ALL`].
@@ -66,6 +67,26 @@ pub(crate) fn open(settings: &Otlp) -> Result<OtlpTransport, OpenError> {
 }
 
 impl OtlpTransport {
+    /// Exports nothing of each signal, which the protocol has a receiver accept.
+    pub(crate) async fn reach(&mut self) -> Reach {
+        let mut taken = Vec::new();
+        for exporter in &mut self.exporters {
+            let signal = exporter.signal();
+            match exporter.export(Vec::new()).await {
+                Answer::Accepted | Answer::Partial { .. } => {
+                    taken.extend(exporter.is_wanted().then(|| signal.to_string()));
+                }
+                Answer::TooLarge(detail)
+                | Answer::Refused(detail)
+                | Answer::Unsupported(detail)
+                | Answer::Later { detail, .. } => {
+                    return Reach::Silent(format!("{signal}: {detail}"));
+                }
+            }
+        }
+        Reach::Answers(format!("the receiver takes {}", taken.join(", ")))
+    }
+
     /// What each exporter sends of a record, with the exporter's index.
     fn parts(&mut self, event: &Arc<Event>) -> Vec<(usize, Part)> {
         let mut parts = Vec::new();

@@ -11,7 +11,7 @@ use sha2::Sha256;
 
 use super::payload::Payload;
 use crate::redact::Redactor;
-use crate::{OpenError, http};
+use crate::{OpenError, Reach, http};
 
 /// How much of an answer is read. Reading to its end lets the connection be used again.
 const LONGEST_ANSWER: usize = 16 << 10;
@@ -116,6 +116,20 @@ impl Endpoint {
         match request.body(body).send().await {
             Ok(response) => self.judge(response).await,
             Err(error) => Answer::Later(None, http::describe(error)),
+        }
+    }
+
+    /// A POST could page someone, so it asks with HEAD. Most peers refuse that, which is an answer too.
+    pub(super) async fn reach(&self) -> Reach {
+        let request = self.client.head(self.url.clone());
+        let status = match request.headers(self.headers.clone()).send().await {
+            Ok(response) => response.status(),
+            Err(error) => return Reach::Silent(http::describe(error)),
+        };
+        let detail = format!("the peer answers HEAD with {status}");
+        match status.as_u16() {
+            300..=399 | 401 | 403 | 404 | 407 | 502..=504 => Reach::Doubtful(detail),
+            _ => Reach::Answers(detail),
         }
     }
 

@@ -14,8 +14,8 @@ use gpuwhy_model::{Event, Loss};
 
 use self::endpoint::{Answer, Endpoint};
 use self::payload::{Item, Payload};
-use crate::OpenError;
 use crate::delivery::{Dropped, Encoded, Outcome, Retry, Transport};
+use crate::{OpenError, Reach};
 
 pub(crate) struct WebhookTransport {
     endpoint: Endpoint,
@@ -35,6 +35,12 @@ pub(crate) fn open(settings: &Webhook) -> Result<WebhookTransport, OpenError> {
         payload,
         max_request_size: usize::try_from(settings.max_request_size).unwrap_or(usize::MAX),
     })
+}
+
+impl WebhookTransport {
+    pub(crate) async fn reach(&self) -> Reach {
+        self.endpoint.reach().await
+    }
 }
 
 impl Transport for WebhookTransport {

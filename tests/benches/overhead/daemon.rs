@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use gpuwhy_tests::{Daemon, Puppet, nvidia, sleep_ms};
 
-use crate::usage::Cpu;
 use crate::{Report, median};
+use gpuwhy_tests::usage::Cpu;
 
 pub(crate) fn idle(report: &mut Report) {
     let daemon = Daemon::start_default();

@@ -3,8 +3,8 @@
 use gpuwhy_tests::{Daemon, Puppet, cpus};
 use serde_json::Value;
 
-use crate::usage::{self, Cpu};
 use crate::{Report, median};
+use gpuwhy_tests::usage::{self, Cpu};
 
 const PAIRS: usize = 9;
 const SECONDS: f64 = 6.0;

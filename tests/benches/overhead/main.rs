@@ -10,7 +10,6 @@ mod jobs;
 mod probe;
 mod scale;
 mod switch;
-mod usage;
 
 use std::process::ExitCode;
 

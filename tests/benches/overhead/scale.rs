@@ -7,7 +7,7 @@ use gpuwhy_tests::kernel::table_sizes;
 use gpuwhy_tests::{Daemon, Puppet, sleep_ms};
 
 use crate::Report;
-use crate::usage::{self, Cpu};
+use gpuwhy_tests::usage::{self, Cpu};
 
 /// Each has 50 threads, and makes about 500 calls a second.
 fn with_jobs(daemon: &Daemon, count: usize) -> f64 {

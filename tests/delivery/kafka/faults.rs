@@ -197,3 +197,8 @@ fn a_record_too_large_for_the_producer_or_the_broker_drops_only_itself() {
         assert!(log.contains("too large"), "{log}");
     }
 }
+
+#[test]
+fn check_says_whether_the_brokers_answer() {
+    crate::check::fails_until_the_peer_is_up_and_sends_no_record(Cluster::down(Front::default()));
+}

@@ -252,3 +252,9 @@ fn an_answer_that_is_not_grpc_is_retried() {
     assert!(log.contains("not valid gRPC"), "{log}");
     assert_eq!(lost(&log, "sinks.out"), 0, "{log}");
 }
+
+on_both_protocols!(check_says_whether_the_receiver_answers);
+
+fn check_says_whether_the_receiver_answers(protocol: Protocol) {
+    crate::check::fails_until_the_peer_is_up_and_sends_no_record(Receiver::down(protocol));
+}

@@ -30,7 +30,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuwhy_config::Correlate as Settings;
+use gpuwhy_config::{Correlate as Settings, TransformSettings};
 use gpuwhy_model::{Body, CallClass, Change, CudaActivity, Event, Mono, Process, ProcessKey};
 
 use self::calls::Calls;
@@ -203,6 +203,12 @@ impl Transform for Correlate {
             .is_some_and(|pending| pending.at <= watermark)
         {
             self.settle(output);
+        }
+    }
+
+    fn reconfigure(&mut self, settings: &TransformSettings) {
+        if let TransformSettings::Correlate(settings) = settings {
+            self.settings = settings.clone();
         }
     }
 

@@ -5,7 +5,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use gpuwhy_config::{AnyOf, Conditions, Filter as Settings, Glob};
+use gpuwhy_config::{AnyOf, Conditions, Filter as Settings, Glob, TransformSettings};
 use gpuwhy_model::{Body, Event, Mono};
 
 use crate::{Transform, correlate};
@@ -93,6 +93,12 @@ impl Transform for Filter {
     }
 
     fn advance(&mut self, _watermark: Mono, _output: &mut Vec<Arc<Event>>) {}
+
+    fn reconfigure(&mut self, settings: &TransformSettings) {
+        if let TransformSettings::Filter(settings) = settings {
+            self.0 = (**settings).clone();
+        }
+    }
 
     fn finish(&mut self, _output: &mut Vec<Arc<Event>>) {}
 

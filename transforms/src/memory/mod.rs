@@ -23,7 +23,7 @@ mod wording;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuwhy_config::Memory as Settings;
+use gpuwhy_config::{Memory as Settings, TransformSettings};
 use gpuwhy_model::{
     Api, Body, CallClass, Change, CudaActivity, CudaCall, Event, MemoryKind, Mono, Place, Process,
     ProcessKey,
@@ -255,6 +255,12 @@ impl Transform for Memory {
     }
 
     fn advance(&mut self, _: Mono, _: &mut Vec<Arc<Event>>) {}
+
+    fn reconfigure(&mut self, settings: &TransformSettings) {
+        if let TransformSettings::Memory(settings) = settings {
+            self.settings = settings.clone();
+        }
+    }
 
     fn finish(&mut self, output: &mut Vec<Arc<Event>>) {
         while let Some((&key, account)) = self.accounts.first_key_value() {

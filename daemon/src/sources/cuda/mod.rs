@@ -18,6 +18,7 @@ mod symbols;
 mod system_code;
 mod threads;
 mod totals;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub(crate) use self::spin::Spin;
 use self::symbols::Planner;
 use self::threads::Followed;
 use self::totals::Totals;
+pub(crate) use self::trial::Trial;
 use crate::kernel::{Bell, Gauge, Kernel, Ring, Uprobes};
 use crate::stacks::{Stacks, Tracked};
 use crate::stamp;
@@ -131,6 +133,12 @@ impl CudaSource {
             started: stamp::boot_ticks(),
             slow_call: settings.slow_call,
         })
+    }
+
+    /// Its other keys are built into the kernel programs and the probes.
+    pub(crate) fn reconfigure(&mut self, settings: &Cuda) {
+        self.tools.set_budget(settings.overhead_budget);
+        self.totals.set_interval(settings.interval);
     }
 
     /// `raise` should lead to [`Self::on_alarm`], and says whether anyone still listens.

@@ -48,6 +48,11 @@ impl Totals {
         })
     }
 
+    pub(super) fn set_interval(&mut self, interval: Duration) {
+        self.next_records = self.next_records - self.interval + interval;
+        self.interval = interval;
+    }
+
     pub(super) fn add_unseen(&mut self, pid: Pid, unseen: &Unseen) {
         let partial = self.partial.entry(unseen.row.key(pid)).or_default();
         partial.unseen += unseen.calls;

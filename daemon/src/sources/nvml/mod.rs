@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use self::device::Reading;
 use self::mailbox::Mailbox;
 use self::poller::Poller;
+pub(crate) use self::poller::open;
 use crate::identity::{Identities, Selection};
 use crate::stamp;
 use crate::tracer::CudaPids;
@@ -24,11 +25,10 @@ use crate::tracer::CudaPids;
 /// The calls go on for as long as the result is kept.
 pub(super) fn sampler(
     settings: &Nvml,
+    selection: Selection,
     cuda_pids: CudaPids,
     identities: Identities,
-) -> anyhow::Result<impl FnMut(Mono) -> Vec<Body> + use<>> {
-    let mut selection = Selection::default();
-    selection.add(&settings.include, &settings.exclude)?;
+) -> std::io::Result<impl FnMut(Mono) -> Vec<Body> + use<>> {
     let mailbox = Arc::new(Mutex::new(Mailbox::new(settings.interval, stamp::now())));
     let poller = Poller::new(
         settings.clone(),

@@ -23,6 +23,13 @@ const RETRY_AFTER: Duration = Duration::from_secs(60);
 /// A reading should end this long before it is collected.
 const MARGIN: Duration = Duration::from_millis(30);
 
+/// Blocks.
+pub(crate) fn open(settings: &Settings) -> Result<Nvml, NvmlError> {
+    let library = settings.library.as_deref();
+    let library = library.map_or(OsStr::new(LIBRARY), |path| path.as_os_str());
+    Nvml::builder().lib_path(library).init()
+}
+
 /// Its methods give `None` once the source has stopped.
 pub(super) struct Poller {
     settings: Settings,
@@ -57,9 +64,7 @@ impl Poller {
 
     pub(super) fn run(mut self) -> Option<()> {
         loop {
-            let library = self.settings.library.as_deref();
-            let library = library.map_or(OsStr::new(LIBRARY), |path| path.as_os_str());
-            match self.call(|| Nvml::builder().lib_path(library).init())? {
+            match self.call(|| open(&self.settings))? {
                 Ok(nvml) => {
                     self.watch(&nvml)?;
                     self.call(|| drop(nvml))?;

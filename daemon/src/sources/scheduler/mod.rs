@@ -82,6 +82,12 @@ impl SchedulerSource {
         })
     }
 
+    /// `page_allocations` is built into the set of hooks.
+    pub(crate) fn reconfigure(&mut self, settings: &Scheduler) {
+        self.next_records = self.next_records - self.interval + settings.interval;
+        self.interval = settings.interval;
+    }
+
     /// Opens ledgers for the threads of processes that were running before they were watched.
     pub(crate) fn open_ledgers(&mut self, processes: &mut Processes) {
         for pid in processes.take_joined() {

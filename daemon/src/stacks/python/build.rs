@@ -114,6 +114,10 @@ impl Build {
         }))
     }
 
+    pub(in crate::stacks) fn version(&self) -> String {
+        format!("3.{}", self.0.minor)
+    }
+
     pub(in crate::stacks) fn loaded_at(&self, bias: u64) -> Python {
         let Range { start, end } = self.0.evaluator;
         Python {

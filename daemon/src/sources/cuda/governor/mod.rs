@@ -77,6 +77,7 @@ impl Governor {
     /// `costs` has the running total of each of the process's calling threads.
     pub(super) fn charge(&mut self, now: Mono, costs: impl IntoIterator<Item = (Tid, u64)>) {
         let mut purse = self.shared.purse.lock();
+        purse.set_budget(self.shared.tools.budget());
         purse.charge(now, costs);
         if !purse.is_sinking() || self.shared.has_given_up() {
             return;

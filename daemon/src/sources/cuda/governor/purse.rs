@@ -38,6 +38,13 @@ impl Purse {
         }
     }
 
+    /// Debts stay. Credit is cut to what the new budget can hold.
+    pub(super) fn set_budget(&mut self, budget: f64) {
+        self.budget = budget;
+        self.credit = self.credit.min(budget * Self::CAPACITY);
+        self.high = self.high.min(budget * Self::CAPACITY);
+    }
+
     /// `costs` are running totals. An older reading than the last changes nothing.
     pub(super) fn charge(&mut self, now: Mono, costs: impl IntoIterator<Item = (Tid, u64)>) {
         let rise = |(tid, ns): (Tid, u64)| {

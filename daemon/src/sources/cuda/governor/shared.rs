@@ -21,8 +21,7 @@ use crate::stamp;
 
 /// What all processes' governors use.
 pub(in crate::sources::cuda) struct Tools {
-    /// A share of time. Without a budget it is more than there is.
-    pub(super) budget: f64,
+    budget: Mutex<Budget>,
     pub(super) gauge: Gauge,
     pub(super) timer: Arc<CpuTimer>,
     tables: Tables,
@@ -37,15 +36,24 @@ impl Tools {
         kernel: &Kernel,
     ) -> Result<Self, kernel::Error> {
         Ok(Self {
-            budget: match budget {
-                Budget::Share(share) => share,
-                Budget::Off => 1e6,
-            },
+            budget: budget.into(),
             gauge,
             timer,
             tables: Tables::new(kernel)?,
             probed_since: kernel.table("PROBED_SINCE")?,
         })
+    }
+
+    /// A share of time. Without a budget it is more than there is.
+    pub(super) fn budget(&self) -> f64 {
+        match *self.budget.lock() {
+            Budget::Share(share) => share,
+            Budget::Off => 1e6,
+        }
+    }
+
+    pub(in crate::sources::cuda) fn set_budget(&self, budget: Budget) {
+        *self.budget.lock() = budget;
     }
 }
 
@@ -72,7 +80,7 @@ impl Shared {
     pub(super) fn new(process: Process, tools: Arc<Tools>, reports: Sender<Report>) -> Self {
         Self {
             process,
-            purse: Purse::new(tools.budget, stamp::now()).into(),
+            purse: Purse::new(tools.budget(), stamp::now()).into(),
             tools,
             libraries: Mutex::default(),
             reports,

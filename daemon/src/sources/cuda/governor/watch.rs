@@ -159,7 +159,7 @@ impl Watch {
 
     /// What a window may cost, in seconds.
     fn allowance(&self) -> f64 {
-        self.shared.tools.budget * Self::FOR_WINDOWS * Self::LEAST_GAP.as_secs_f64()
+        self.shared.tools.budget() * Self::FOR_WINDOWS * Self::LEAST_GAP.as_secs_f64()
     }
 
     fn is_sinking(&self) -> bool {
@@ -281,7 +281,8 @@ impl Watch {
             let cost = self.shared.cost(row, histogram.variants).as_secs_f64();
             let calls = whole.count(row, hits);
             let cost = cost + whole.count(row, |it| it.stack_ns) * 1e-9 / calls.max(1.0);
-            let share = |rate: f64| rate * cost * whole.concentration() / self.shared.tools.budget;
+            let share =
+                |rate: f64| rate * cost * whole.concentration() / self.shared.tools.budget();
             let in_window = share(calls / whole.wall());
             let (share, standing) = match self.sampled.gap(row, &window.opened, Some(window)) {
                 None if is_window || row.function().class.is_memory() && spares_memory => {

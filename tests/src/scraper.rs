@@ -6,11 +6,12 @@ use std::net::TcpStream;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use gpuwhy_tests::{Site, eventually, free_port};
 use serde_json::Value;
 
+use crate::{Site, eventually, free_port};
+
 /// The head and body of the response to these bytes.
-pub(super) fn exchange(port: u16, request: &str) -> Option<(String, Vec<u8>)> {
+pub fn exchange(port: u16, request: &str) -> Option<(String, Vec<u8>)> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
     // Well below the time after which the server gives up on other clients.
     let patience = Duration::from_secs(20);
@@ -23,19 +24,19 @@ pub(super) fn exchange(port: u16, request: &str) -> Option<(String, Vec<u8>)> {
     Some((String::from_utf8(bytes).unwrap(), body))
 }
 
-pub(super) fn get(port: u16, path: &str) -> Option<String> {
+pub fn get(port: u16, path: &str) -> Option<String> {
     let (_, body) = exchange(port, &format!("GET {path} HTTP/1.0\r\n\r\n"))?;
     Some(String::from_utf8(body).unwrap())
 }
 
 /// Killed when dropped.
-pub(super) struct Prometheus {
+pub struct Prometheus {
     child: Child,
     port: u16,
 }
 
 impl Prometheus {
-    pub(super) fn scraping(site: &Site, target: u16) -> Self {
+    pub fn scraping(site: &Site, target: u16) -> Self {
         let config = format!(
             "scrape_configs:\n- job_name: nodes\n  scrape_interval: 1s\n  static_configs: [{{targets: ['127.0.0.1:{target}']}}]\n"
         );
@@ -51,20 +52,27 @@ impl Prometheus {
         Self { child, port }
     }
 
-    /// The labels and value of the only series that answers the query.
-    fn query(&self, query: &str) -> Option<(Value, f64)> {
+    /// The labels and value of each series that answers the query.
+    pub fn series(&self, query: &str) -> Option<Vec<(Value, f64)>> {
         let query: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let answer = get(self.port, &format!("/api/v1/query?query={query}"))?;
         let answer: Value = serde_json::from_str(&answer).ok()?;
-        let [series] = answer["data"]["result"].as_array()?.as_slice() else {
-            return None;
-        };
-        let value = series["value"][1].as_str()?.parse().ok()?;
-        Some((series["metric"].clone(), value))
+        let read =
+            |it: &Value| Some((it["metric"].clone(), it["value"][1].as_str()?.parse().ok()?));
+        answer["data"]["result"]
+            .as_array()?
+            .iter()
+            .map(read)
+            .collect()
+    }
+
+    /// The same for a query that only one answers.
+    fn query(&self, query: &str) -> Option<(Value, f64)> {
+        self.series(query).filter(|all| all.len() == 1)?.pop()
     }
 
     /// Waits until the query has this answer, and gives its labels.
-    pub(super) fn expect(&self, query: &str, wanted: f64) -> Value {
+    pub fn expect(&self, query: &str, wanted: f64) -> Value {
         let right = |(_, value): &(Value, f64)| (value - wanted).abs() <= wanted * 1e-9;
         let answer = eventually(|| self.query(query).filter(right));
         answer

@@ -3,23 +3,23 @@
 use std::fs;
 use std::time::Instant;
 
-use gpuwhy_tests::kernel::{describe, objects_of};
+use crate::kernel::{describe, objects_of};
 
 /// Its CPU time since a moment, threads that have ended included.
-pub(crate) struct Cpu {
+pub struct Cpu {
     pid: u32,
     start: (Instant, f64),
 }
 
 impl Cpu {
-    pub(crate) fn since_now(pid: u32) -> Self {
+    pub fn since_now(pid: u32) -> Self {
         Self {
             pid,
             start: (Instant::now(), cpu_seconds(pid)),
         }
     }
 
-    pub(crate) fn percent(&self) -> f64 {
+    pub fn percent(&self) -> f64 {
         100.0 * (cpu_seconds(self.pid) - self.start.1) / self.start.0.elapsed().as_secs_f64()
     }
 }
@@ -41,7 +41,7 @@ fn cpu_seconds(pid: u32) -> f64 {
 }
 
 /// A field of `/proc/PID/status`, such as `VmRSS`.
-pub(crate) fn mib(pid: u32, field: &str) -> f64 {
+pub fn mib(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace()
@@ -53,12 +53,12 @@ pub(crate) fn mib(pid: u32, field: &str) -> f64 {
 }
 
 /// Its eBPF maps and rings.
-pub(crate) fn kernel_mib(pid: u32) -> f64 {
+pub fn kernel_mib(pid: u32) -> f64 {
     let maps = objects_of(pid).into_iter().filter(|it| it.0 == "map");
     let bytes = maps.map(|map| describe(map).unwrap()["bytes_memlock"].as_f64().unwrap());
     bytes.sum::<f64>() / f64::from(1 << 20)
 }
 
-pub(crate) fn descriptors(pid: u32) -> usize {
+pub fn descriptors(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
