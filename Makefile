@@ -1,6 +1,6 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build demo test bench accuracy lint ebpf test-install test-gpu pack-gpu
+.PHONY: build demo test bench accuracy soak lint ebpf package test-install test-package test-kernels test-gpu pack-gpu
 .NOTPARALLEL:
 
 build:
@@ -21,14 +21,29 @@ bench:
 accuracy:
 	@scripts/accuracy.sh $(OPTIONS)
 
+# OPTIONS="--minutes 5" shortens it.
+soak:
+	@scripts/soak.sh $(OPTIONS)
+
 lint:
 	@scripts/lint.sh
 
 ebpf:
 	@scripts/ebpf.sh build
 
+package:
+	@scripts/package.sh
+
 test-install:
 	@scripts/test-install.sh
+
+# SUITE=trixie boots Debian 13 in place of 12.
+test-package:
+	@tests/vm/package.sh
+
+# ONLY=name boots just one kernel: 6.1, 6.12, 5.10 or arm64-6.1.
+test-kernels:
+	@tests/vm/kernels.sh $(ONLY)
 
 test-gpu: build
 	@tests/gpu/run.sh $(TARGET)/release/gpuwhy

@@ -16,4 +16,4 @@ scripts/ebpf.sh lint
 "$tools/ruff" check --quiet
 "$tools/ruff" format --check --quiet
 "$tools/mypy"
-find .ci scripts tests -type f \( -name '*.sh' -o -name run \) -exec shellcheck --external-sources {} +
+find .ci packaging scripts tests -type f \( -name '*.sh' -o -name run -o -path '*/deb/p*' \) -exec shellcheck --external-sources {} +
