@@ -11,7 +11,7 @@ groups:
         annotations:
           summary: "A job hangs on {{ $labels.host_name }}: {{ $labels.gpuwhy_cause }}"
       - alert: GpuJobSlow
-        expr: sum without (gpuwhy_symptom) (gpuwhy_incidents_open{gpuwhy_symptom=~"slowdown|stall|starved|straggler"}) > 0
+        expr: sum without (gpuwhy_symptom) (gpuwhy_incidents_open{gpuwhy_symptom=~"slowdown|stall|starved|straggler|straggler"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$root"
 
 need_build_tools
-conda_package "$cache/torch" 'pytorch-cpu=2.13.0=cpu_generic*' python=3.12
+torch=$(scripts/torch.sh)
 pythons=$(scripts/pythons.sh)
 build_simulator all
 cargo build --locked --release --workspace --bins --bench accuracy
@@ -14,5 +14,5 @@ say "constructed event streams, for what a host may be unable to produce; they c
 cargo test --locked --package gpuwhy-transforms --lib constructed::
 as_root true
 runner=$(as_root_for_cargo "GPUWHY_BIN=${GPUWHY_BIN:-$target/release/gpuwhy}" "GPUWHY_SIM=$target/sim" \
-  "GPUWHY_PYTHONS=$pythons" "GPUWHY_TORCH=$cache/torch")
+  "GPUWHY_PYTHONS=$pythons" "GPUWHY_TORCH=$torch")
 cargo bench --locked --workspace --bench accuracy --config "$runner" -- "$@"

@@ -19,8 +19,9 @@ if ! has_library; then
 fi
 
 say "building for arm64"
-# A folder of its own, since the toolchain may not be the one that built the rest.
-CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+# A folder of its own, since the toolchain may not be the one that built the rest. librdkafka's build knows only CC and CXX.
+CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ HOST_CC=cc HOST_CXX=c++ \
+  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
   cargo build --locked --package gpuwhy --target "$triple" --target-dir "$target/arm64"
 out=$target/arm64/$triple/debug
 build_simulator OUT="$out/sim" CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++ all >&2

@@ -63,7 +63,9 @@ stage() {
   install -D packaging/service.sh "$prefix/share/gpuwhy/service.sh"
   put packaging/gpuwhy.service "$prefix/$3/gpuwhy.service"
   put -t "$prefix/share/gpuwhy" packaging/grafana-dashboard.json packaging/prometheus-rules.yml
-  put -t "$prefix/share/gpuwhy/examples" config/{alerting,files,kafka,otel}.toml
+  put -t "$prefix/share/gpuwhy/examples" config/{alerting,analyser,files,kafka,node,otel}.toml
+  put -t "$prefix/share/gpuwhy/python" python/pyproject.toml
+  put -t "$prefix/share/gpuwhy/python/gpuwhy" python/gpuwhy/*.py python/gpuwhy/py.typed
   put -t "$prefix/$5" LICENSE daemon-ebpf/LICENSE-{GPL,MIT} "$work/THIRD-PARTY.gz"
   "$binary" manual | gzip -9n | put /dev/stdin "$prefix/share/man/man1/gpuwhy.1.gz"
   "$binary" completions bash | put /dev/stdin "$prefix/share/bash-completion/completions/gpuwhy"

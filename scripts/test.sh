@@ -14,6 +14,7 @@ conda_package "$cache/ucx" ucx=1.22.0 --no-deps
 need /usr/bin/python3 python3
 GPUWHY_PYTHONS=$(scripts/pythons.sh)
 GPUWHY_NVIDIA=$(scripts/nvidia.sh)
+torch=$(scripts/torch.sh)
 scripts/clients.sh
 PATH=$PATH:$(scripts/peers.sh)
 GPUWHY_PYTHON_TOOLS=$(python_tools)
@@ -22,7 +23,7 @@ build_simulator
 cargo build --locked --workspace --all-targets
 
 settings=("GPUWHY_BIN=${GPUWHY_BIN:-$target/debug/gpuwhy}" "GPUWHY_SIM=$target/sim" "GPUWHY_NVIDIA=$GPUWHY_NVIDIA"
-  "GPUWHY_UCX=$cache/ucx/lib" "GPUWHY_PYTHONS=$GPUWHY_PYTHONS")
+  "GPUWHY_UCX=$cache/ucx/lib" "GPUWHY_PYTHONS=$GPUWHY_PYTHONS" "GPUWHY_TORCH=$torch")
 if [ "$(id -u)" != 0 ]; then
   say "the end-to-end tests load eBPF programs, and run with sudo"
   as_root true
@@ -33,6 +34,7 @@ if [ $# = 0 ]; then
   cargo test --locked --workspace --lib --bins
   build_simulator check
   python3 -m unittest discover --start-directory tests/gpu
+  PYTHONPATH=python "$GPUWHY_PYTHONS/3.9/bin/python" -m unittest discover --start-directory python/tests
   tests/stale-probes.sh
 fi
 cargo test --locked --workspace --test delivery -- --test-threads 4 "$@"

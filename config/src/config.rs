@@ -260,18 +260,21 @@ mod tests {
                 ("sched", SourceSettings::Scheduler(Scheduler::default())),
                 ("host", SourceSettings::Proc(Proc::default())),
                 ("gpu", SourceSettings::Nvml(crate::Nvml::default())),
+                ("nccl", SourceSettings::Nccl(Default::default())),
+                ("notes", SourceSettings::Annotations(Default::default())),
             ]
         );
-        let ([_stacks, why, _memory], [console]) = (&config.transforms[..], &config.sinks[..])
+        let ([_stacks, why, _memory, _ranks], [console]) =
+            (&config.transforms[..], &config.sinks[..])
         else {
             panic!("{config:?}");
         };
-        assert_eq!(why.inputs, ["stacks", "host", "gpu"]);
+        assert_eq!(why.inputs, ["stacks", "host", "gpu", "nccl", "notes"]);
         assert_eq!(
             why.settings,
             TransformSettings::Correlate(Correlate::default())
         );
-        assert_eq!(console.inputs, ["why", "memory"]);
+        assert_eq!(console.inputs, ["why", "memory", "ranks"]);
         assert_eq!(console.kinds, Some(vec![Kind::Chain]));
         assert_eq!(console.settings, SinkSettings::Console(Console::default()));
     }

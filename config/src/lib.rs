@@ -25,8 +25,10 @@ pub use sink::{
     Backoff, Batching, Buffer, Color, Console, Delivery, File, Format, Medium, Pprof, Rotate, Sink,
     SinkSettings, Tls, WhenFull, kafka, otlp, prometheus, webhook,
 };
-pub use source::{Attach, Cuda, Internal, Nvml, Proc, Scheduler, Source, SourceSettings};
+pub use source::{
+    Annotations, Attach, Cuda, Internal, Nccl, Nvml, Proc, Scheduler, Source, SourceSettings,
+};
 pub use transform::{
-    Conditions, Correlate, Filter, Memory, Symbolize, Transform, TransformSettings,
+    Conditions, Correlate, Filter, Memory, Straggler, Symbolize, Transform, TransformSettings,
 };
 pub use value::{AnyOf, Budget, Glob, Secret, SecretError, ValueError, parse_duration};

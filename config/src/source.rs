@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 use crate::Processes;
+use crate::kafka::Consumer;
 use crate::read::Table;
 use crate::value::{self, Budget};
 
@@ -38,6 +39,9 @@ pub enum SourceSettings {
     Proc(Proc),
     Nvml(Nvml),
     Internal(Internal),
+    Nccl(Nccl),
+    Annotations(Annotations),
+    Kafka(Box<Consumer>),
 }
 
 impl SourceSettings {
@@ -49,12 +53,15 @@ impl SourceSettings {
             Self::Proc(_) => "proc",
             Self::Nvml(_) => "nvml",
             Self::Internal(_) => "internal",
+            Self::Nccl(_) => "nccl",
+            Self::Annotations(_) => "annotations",
+            Self::Kafka(_) => "kafka",
         }
     }
 
     /// Whether it is served by the kernel programs, of which there is one set.
     pub fn is_exclusive(&self) -> bool {
-        matches!(self, Self::Cuda(_) | Self::Scheduler(_))
+        matches!(self, Self::Cuda(_) | Self::Scheduler(_) | Self::Nccl(_))
     }
 }
 
@@ -132,6 +139,47 @@ impl Default for Scheduler {
     }
 }
 
+/// NCCL's communicators and collectives.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Nccl {
+    /// How much of a job's time these probes may take. It counts towards the `cuda` source's.
+    pub overhead_budget: Budget,
+    /// The time that one `collectives` record covers.
+    #[serde(deserialize_with = "value::at_least_ms::<100, _>")]
+    pub interval: Duration,
+}
+
+impl Default for Nccl {
+    fn default() -> Self {
+        Self {
+            overhead_budget: Budget::Share(0.0025),
+            interval: Duration::from_secs(1),
+        }
+    }
+}
+
+/// Steps, phases and labels that jobs send to a Unix socket.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Annotations {
+    #[serde(deserialize_with = "socket_path")]
+    pub path: Option<PathBuf>,
+}
+
+impl Annotations {
+    pub const DEFAULT_PATH: &str = "/run/gpuwhy/annotations.sock";
+}
+
+fn socket_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = value::file_path(input)?;
+    if path.as_os_str().len() > 107 {
+        let problem = "the path of a socket can have at most 107 bytes";
+        return Err(serde::de::Error::custom(problem));
+    }
+    Ok(Some(path))
+}
+
 /// Host-wide readings from `/proc` and the cgroup file system.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default)]
@@ -157,7 +205,7 @@ pub struct Nvml {
     #[serde(deserialize_with = "value::at_least_ms::<100, _>")]
     pub interval: Duration,
     /// Without it, the dynamic loader looks for `libnvidia-ml.so.1`.
-    #[serde(deserialize_with = "library")]
+    #[serde(deserialize_with = "some_path")]
     pub library: Option<PathBuf>,
     /// Once no GPU has been in use for this long, NVML is closed, and read only this often.
     #[serde(deserialize_with = "value::at_least_ms::<100, _>")]
@@ -180,7 +228,7 @@ impl Default for Nvml {
     }
 }
 
-fn library<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+fn some_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
     value::file_path(input).map(Some)
 }
 

@@ -39,6 +39,8 @@ impl Traits {
     pub const LOCATED: Self = Self(1 << 12);
     /// The third argument is the name of the kernel that it looks up.
     pub const NAMES: Self = Self(1 << 13);
+    /// In NCCL, where the cookie's `function` and `variant` are those of [`crate::nccl`].
+    pub const NCCL: Self = Self(1 << 14);
 
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)

@@ -9,6 +9,7 @@ pub mod cpu_log;
 pub mod layout;
 pub mod ledger;
 pub mod lifecycle;
+pub mod nccl;
 pub mod python;
 pub mod sample;
 pub mod stack;
@@ -30,8 +31,10 @@ pub enum Loss {
     PeerTableFull,
     SampleRingFull,
     StackRingFull,
+    CommunicatorTableFull,
+    CommunicatorRingFull,
 }
 
 impl Loss {
-    pub const COUNT: u32 = Self::StackRingFull as u32 + 1;
+    pub const COUNT: u32 = Self::CommunicatorRingFull as u32 + 1;
 }

@@ -70,6 +70,18 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Give a process a step, a phase or labels, which its CUDA processes' chains then show
+    Annotate {
+        /// One of your own. Without it, the process that runs this command, such as a job's script
+        #[arg(long)]
+        pid: Option<u32>,
+        /// Without it, $GPUWHY_SOCKET or /run/gpuwhy/annotations.sock
+        #[arg(long, value_name = "PATH")]
+        socket: Option<PathBuf>,
+        /// step=N, phase=NAME, or any other as a label. An empty value takes a phase or a label away
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = commands::Setting::parse)]
+        settings: Vec<commands::Setting>,
+    },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
@@ -91,6 +103,11 @@ fn main() -> ExitCode {
         Command::Validate { file } => commands::validate(&file),
         Command::Check { json, config } => commands::check(config.as_deref(), json),
         Command::Completions { shell } => commands::completions(Cli::command(), shell),
+        Command::Annotate {
+            pid,
+            socket,
+            settings,
+        } => commands::annotate(pid, socket, settings),
         Command::Manual => commands::manual(Cli::command()),
         Command::Replay { capture, config } => commands::replay(&capture, config.as_deref()),
         Command::NameAddresses { debug_dirs } => stacks::worker::serve(&debug_dirs),

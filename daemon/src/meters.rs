@@ -86,6 +86,13 @@ fn describe(reason: Loss) -> &'static str {
         Loss::HistogramTableFull => "CUDA calls, because the histogram table was full",
         Loss::PeerTableFull => "notes on who delayed a thread, because their table was full",
         Loss::StackRingFull => "stacks, because their ring was full",
+        Loss::CommunicatorTableFull => "NCCL calls, because the table of communicators was full",
+        Loss::CommunicatorRingFull => {
+            "creations and ends of communicators, because their ring was full"
+        }
+        Loss::Malformed => "messages that were malformed",
+        Loss::Forbidden => "annotations of processes that were not the sender's",
+        Loss::RateLimited => "annotations and connections that were over a limit",
         Loss::SampleRingFull => "on-CPU samples, because their ring was full",
     }
 }

@@ -28,17 +28,30 @@ pub(crate) fn tids(pid: Pid) -> impl Iterator<Item = Tid> {
     numbered_entries(format!("/proc/{pid}/task")).map(Tid)
 }
 
+/// The numbers in a line of a thread's `status`.
+fn status(pid: Pid, tid: Tid, field: &str) -> Option<Vec<u32>> {
+    let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let numbers = status.lines().find_map(|line| line.strip_prefix(field))?;
+    numbers
+        .split_whitespace()
+        .map(|it| it.parse().ok())
+        .collect()
+}
+
+/// The real, the effective and the saved one.
+pub(crate) fn uids(pid: Pid) -> Option<[u32; 3]> {
+    status(pid, Tid(pid.0), "Uid:")?.first_chunk().copied()
+}
+
+pub(crate) fn is_in_pid_namespace(pid: Pid) -> bool {
+    status(pid, Tid(pid.0), "NSpid:").is_some_and(|it| it.len() > 1)
+}
+
 /// The thread that the process itself knows by this number, which differs in a pid namespace.
 pub(crate) fn thread_known_as(pid: Pid, inner: u32) -> Option<Tid> {
     const MOST_LOOKS: usize = 256;
-    let known_as = |tid: Tid| {
-        let status = std::fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let numbers = status
-            .lines()
-            .find_map(|line| line.strip_prefix("NSpid:"))?;
-        numbers.split_whitespace().last()?.parse().ok()
-    };
+    let known_as = |tid: Tid| status(pid, tid, "NSpid:")?.pop();
     let is_nested = known_as(Tid(pid.0)) != Some(pid.0);
     let others = is_nested
         .then(|| tids(pid).take(MOST_LOOKS))

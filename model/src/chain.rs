@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Comm, Id, Pid, Process, Stack, State, Tid, Timestamp, size_text, text};
+use crate::{
+    Annotations, Comm, Id, Pid, Process, Stack, State, Tid, Timestamp, lenient, size_text, text,
+};
 
 /// The `chain` record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,7 @@ pub struct Chain {
     pub lost_ms: u64,
     /// The part of `lost_ms` that the cause accounts for.
     pub explained_ms: u64,
+    #[serde(deserialize_with = "lenient::or_default")]
     pub cause: Cause,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub culprit: Option<Culprit>,
@@ -37,6 +40,24 @@ pub struct Chain {
     pub threads: Vec<Link>,
     pub summary: String,
     pub advice: String,
+    /// What the job had said of itself by then.
+    #[serde(default, skip_serializing_if = "Annotations::is_empty")]
+    pub annotations: Annotations,
+    /// In a chain about a whole job, whose `process` is the rank at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranks {
+    /// How many GPUs `lost_ms` is summed over.
+    pub count: u32,
+    /// Some of the others that are at fault as well.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<u32>,
+    /// The rank's own, if the cause and the links are from one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incident: Option<Id>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,9 +86,10 @@ pub enum Symptom {
     HostOom,
     Leak,
     Crash,
+    Straggler,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     CpuContention,
@@ -85,12 +107,14 @@ pub enum Cause {
     GpuMemory,
     GpuThrottle,
     Device,
+    #[default]
     Unknown,
 }
 
 /// A cause's part in the lost time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Share {
+    #[serde(deserialize_with = "lenient::or_default")]
     pub cause: Cause,
     pub explained_ms: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Chain, CudaActivity, CudaCall, CudaCalls, Gpu, GpuMemory, GpuProcess, Host, Id, Internal,
-    Labels, Ledger, Mono, Peer, Process, ProcessEvent, Profile, ThreadRecord, ThreadStack,
-    ThreadTime, Timestamp,
+    Annotation, Chain, Collectives, CudaActivity, CudaCall, CudaCalls, Gpu, GpuMemory, GpuProcess,
+    Handover, Host, Id, Internal, JobHealth, Labels, Ledger, Mono, Peer, Process, ProcessEvent,
+    Profile, ThreadRecord, ThreadStack, ThreadTime, Timestamp,
 };
 
 /// The `schema` of every record.
@@ -43,6 +43,10 @@ pub enum Body {
     GpuProcess(Box<GpuProcess>),
     GpuMemory(Box<GpuMemory>),
     Profile(Box<Profile>),
+    JobHealth(Box<JobHealth>),
+    Collectives(Box<Collectives>),
+    Annotation(Annotation),
+    Handover(Handover),
 }
 
 /// The kinds of record.
@@ -60,6 +64,9 @@ pub enum Kind {
     GpuProcess,
     GpuMemory,
     Profile,
+    JobHealth,
+    Collectives,
+    Annotation,
 }
 
 impl Event {
@@ -77,7 +84,12 @@ impl Event {
             Body::GpuProcess(_) => Some(Kind::GpuProcess),
             Body::GpuMemory(_) => Some(Kind::GpuMemory),
             Body::Profile(_) => Some(Kind::Profile),
-            Body::CudaActivity(_) | Body::Ledger(_) | Body::ThreadStack(_) => None,
+            Body::JobHealth(_) => Some(Kind::JobHealth),
+            Body::Collectives(_) => Some(Kind::Collectives),
+            Body::Annotation(_) => Some(Kind::Annotation),
+            Body::CudaActivity(_) | Body::Ledger(_) | Body::ThreadStack(_) | Body::Handover(_) => {
+                None
+            }
         }
     }
 
@@ -95,13 +107,19 @@ impl Event {
             Body::GpuProcess(usage) => Some(&usage.process),
             Body::GpuMemory(totals) => Some(&totals.process),
             Body::Profile(profile) => Some(&profile.process),
-            Body::Host(_) | Body::Internal(_) | Body::Gpu(_) => None,
+            Body::JobHealth(health) => Some(&health.process),
+            Body::Collectives(calls) => Some(&calls.process),
+            Body::Annotation(annotation) => Some(&annotation.process),
+            Body::Host(_) | Body::Internal(_) | Body::Gpu(_) | Body::Handover(_) => None,
         }
     }
 
     /// Whether a queue must make room for it, however many bulk events it holds.
     pub fn is_vital(&self) -> bool {
-        matches!(self.body, Body::Chain(_) | Body::ProcessEvent(_))
+        matches!(
+            self.body,
+            Body::Chain(_) | Body::ProcessEvent(_) | Body::Handover(_)
+        )
     }
 
     /// Roughly the memory that it holds, for bounding queues.
@@ -123,6 +141,9 @@ impl Event {
                 Body::Ledger(ledger) => ledger.threads.iter().map(thread).sum(),
                 // Equal stacks share their frames.
                 Body::ProcessEvent(_) | Body::ThreadStack(_) => 0,
+                Body::Annotation(_) | Body::Handover(_) => 0,
+                Body::JobHealth(_) => 2 * size_of::<JobHealth>(),
+                Body::Collectives(_) => 3 * size_of::<Collectives>(),
                 Body::Gpu(_) => 2 * size_of::<Gpu>(),
                 Body::GpuProcess(_) => size_of::<GpuProcess>(),
                 Body::GpuMemory(_) => size_of::<GpuMemory>(),

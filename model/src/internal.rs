@@ -64,6 +64,13 @@ pub enum Loss {
     PeerTableFull,
     SampleRingFull,
     StackRingFull,
+    CommunicatorTableFull,
+    CommunicatorRingFull,
+    /// A source could not make sense of it.
+    Malformed,
+    /// Its sender had no right to it.
+    Forbidden,
+    RateLimited,
 }
 
 /// As it is named in records.

@@ -178,7 +178,7 @@ pub struct ThreadTime {
     pub cpus_allowed: Option<u32>,
 }
 
-fn is_zero(value: &u64) -> bool {
+pub(crate) fn is_zero(value: &u64) -> bool {
     *value == 0
 }
 

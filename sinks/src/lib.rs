@@ -30,6 +30,7 @@ pub use delivery::DataDir;
 pub use error::{Error, OpenError};
 use gpuwhy_config::SinkSettings;
 use gpuwhy_model::{Event, Meter};
+pub use kafka::{Censor, Settings as KafkaSettings};
 
 /// A local destination for records. It may block.
 pub trait Sink: Send {

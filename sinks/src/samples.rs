@@ -67,6 +67,8 @@ pub(crate) fn chain() -> Chain {
         stack: Default::default(),
     };
     Chain {
+        annotations: Default::default(),
+        ranks: None,
         incident: Id(1),
         state: IncidentState::Open,
         severity: Severity::Warning,

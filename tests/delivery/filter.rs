@@ -60,11 +60,13 @@ fn a_record_without_the_field_passes_but_a_process_without_a_job_does_not() {
 
 /// The chains with this filter in front of `correlate`, and without it.
 fn chains(keys: &str) -> [Vec<Value>; 2] {
-    let [filtered, mut plain] = replay(&format!(
+    let [mut filtered, mut plain] = replay(&format!(
         "[transforms.first]\ntype = 'filter'\ninputs = ['cuda', 'sched', 'host']\n{keys}\n\
         [transforms.last]\ntype = 'correlate'\ninputs = ['first']"
     ));
-    plain.retain(|record| record["kind"] == "chain");
+    for records in [&mut filtered, &mut plain] {
+        records.retain(|record| record["kind"] == "chain");
+    }
     assert_eq!(plain.len(), 2);
     [filtered, plain]
 }

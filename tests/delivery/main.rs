@@ -2,6 +2,8 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod analyser;
+mod annotations;
 mod buffers;
 mod check;
 mod console;

@@ -54,7 +54,7 @@ fn full_records() -> Vec<Value> {
 fn the_schema_describes_every_field_of_a_replay() {
     let site = Site::new(Site::REPLAYED, Site::REPLAYED_INPUTS);
     site.replay(&hog_capture()).finish();
-    assert_eq!(assert_described(&site.sent()).len(), 6);
+    assert_eq!(assert_described(&site.sent()).len(), 7);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
+mod annotations;
 mod budget;
 mod calls;
 mod causes;
@@ -10,12 +11,14 @@ mod check;
 mod commands;
 mod dashboard;
 mod discovery;
+mod fleet;
 mod full_disk;
 mod harmless;
 mod healthy;
 mod identity;
 mod ledger;
 mod memory;
+mod nccl;
 mod nvml;
 mod probe_objects;
 mod python;

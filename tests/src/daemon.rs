@@ -53,6 +53,7 @@ impl Setup<'_> {
             [sinks.console]
             type = "console"
             inputs = ["why"]
+            kinds = ["chain"]
             {more}
             "#
         )
@@ -64,7 +65,7 @@ pub fn judging_config(keys: &str, records: &Path) -> String {
     const WHY: &str = "type = \"correlate\"";
     let config = include_str!("../../config/default.toml").replace(WHY, &format!("{WHY}\n{keys}"));
     format!(
-        "{config}\n[sinks.chains]\ntype = 'file'\ninputs = ['why', 'memory']\nkinds = ['chain']\npath = {records:?}"
+        "{config}\n[sinks.chains]\ntype = 'file'\ninputs = ['why', 'memory', 'ranks']\nkinds = ['chain']\npath = {records:?}"
     )
 }
 

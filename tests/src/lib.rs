@@ -6,6 +6,7 @@
     reason = "a harness fails by panicking"
 )]
 
+pub mod bus;
 pub mod capture;
 pub mod certificates;
 mod cgroup;
@@ -15,6 +16,7 @@ pub mod grpc_peer;
 pub mod http_peer;
 pub mod kernel;
 mod puppet;
+pub mod ranks;
 pub mod scenario;
 pub mod scraper;
 mod server;
@@ -73,7 +75,7 @@ pub fn python_tool(name: &str) -> PathBuf {
     from_env("GPUWHY_PYTHON_TOOLS").join(name)
 }
 
-/// The Python that has a CPU build of PyTorch. Only `make accuracy` installs it.
+/// The Python that has a CPU build of PyTorch, with Lightning and Transformers.
 pub fn torch_python() -> PathBuf {
     from_env("GPUWHY_TORCH").join("bin/python")
 }

@@ -40,6 +40,8 @@ pub struct Site {
     folder: TempDir,
     /// Set for every command.
     pub environment: Vec<(String, String)>,
+    /// The name that its commands see as the host's. It takes root.
+    pub hostname: Option<String>,
 }
 
 impl Site {
@@ -56,6 +58,7 @@ impl Site {
         let site = Self {
             folder: tempfile::tempdir().unwrap(),
             environment: Vec::new(),
+            hostname: None,
         };
         site.configure(tables, inputs);
         site
@@ -121,6 +124,13 @@ impl Site {
     /// `gpuwhy`, in this folder, and without the proxies and OTel settings of whoever runs the tests.
     pub fn command(&self) -> Command {
         let mut command = gpuwhy();
+        if let Some(name) = &self.hostname {
+            let script = r#"printf %s "$0" >/proc/sys/kernel/hostname && exec "$@""#;
+            command = Command::new("unshare");
+            command
+                .args(["--uts", "sh", "-c", script, name])
+                .arg(crate::binary());
+        }
         for (name, _) in std::env::vars().filter(|(name, _)| {
             name.starts_with("OTEL_") || name.to_lowercase().ends_with("_proxy")
         }) {

@@ -7,12 +7,14 @@ mod correlate;
 mod filter;
 mod frames;
 mod memory;
+mod notes;
+mod straggler;
 mod symbolize;
 
 use std::sync::Arc;
 
 use gpuwhy_config::TransformSettings;
-use gpuwhy_model::{Event, Mono};
+use gpuwhy_model::{Event, Memo, Mono};
 
 /// Its output must depend on the events alone, not on when or how often `advance` is called.
 pub trait Transform: Send {
@@ -35,6 +37,11 @@ pub trait Transform: Send {
     /// Takes other settings, and keeps all that it has learnt. Those of another type change nothing.
     fn reconfigure(&mut self, _settings: &TransformSettings) {}
 
+    /// The jobs whose memo has changed since the last call, each with its new one.
+    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<Memo>)> {
+        Vec::new()
+    }
+
     /// No more events will come.
     fn finish(&mut self, output: &mut Vec<Arc<Event>>);
 
@@ -49,6 +56,9 @@ pub fn build(settings: &TransformSettings) -> Box<dyn Transform> {
         }
         TransformSettings::Filter(settings) => Box::new(filter::Filter((**settings).clone())),
         TransformSettings::Memory(settings) => Box::new(memory::Memory::new(settings.clone())),
+        TransformSettings::Straggler(settings) => {
+            Box::new(straggler::Straggler::new(settings.clone()))
+        }
         TransformSettings::Symbolize(_) => Box::new(symbolize::Symbolize::default()),
     }
 }

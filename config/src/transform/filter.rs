@@ -81,7 +81,12 @@ impl Conditions {
             Kind::CudaCall | Kind::CudaCalls => !of_chains,
             Kind::Chain => !of_calls,
             Kind::GpuMemory | Kind::Profile => !(self.function.is_some() || of_chains),
-            Kind::ThreadTime | Kind::ProcessEvent | Kind::GpuProcess => !(of_calls || of_chains),
+            Kind::ThreadTime
+            | Kind::ProcessEvent
+            | Kind::GpuProcess
+            | Kind::JobHealth
+            | Kind::Collectives
+            | Kind::Annotation => !(of_calls || of_chains),
             Kind::Host | Kind::Internal | Kind::Gpu => !(of_calls || of_chains || of_processes),
         };
         match &self.kinds {

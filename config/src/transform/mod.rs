@@ -2,6 +2,7 @@
 
 mod filter;
 mod memory;
+mod straggler;
 mod symbolize;
 
 use std::time::Duration;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 
 pub use self::filter::{Conditions, Filter};
 pub use self::memory::Memory;
+pub use self::straggler::Straggler;
 pub use self::symbolize::Symbolize;
 use crate::read::Table;
 use crate::value;
@@ -41,6 +43,7 @@ pub enum TransformSettings {
     Correlate(Correlate),
     Filter(Box<Filter>),
     Memory(Memory),
+    Straggler(Straggler),
     Symbolize(Symbolize),
 }
 
@@ -78,6 +81,9 @@ pub struct Correlate {
     /// A stall or a call that lasts this long is a hang.
     #[serde(deserialize_with = "value::positive_duration")]
     pub hang_after: Duration,
+    /// A phase that a job has announced excuses it for at most this long.
+    #[serde(deserialize_with = "value::positive_duration")]
+    pub longest_phase: Duration,
 }
 
 impl Default for Correlate {
@@ -93,6 +99,7 @@ impl Default for Correlate {
             starved_after: Duration::from_secs(30),
             starved_ratio: 1.5,
             hang_after: Duration::from_secs(60),
+            longest_phase: Duration::from_secs(30 * 60),
         }
     }
 }

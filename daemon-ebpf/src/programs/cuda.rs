@@ -35,13 +35,13 @@ const BETWEEN_LOOP_STACKS_NS: u64 = 5_000_000_000;
 
 /// One pass of a thread through a probe.
 #[derive(Clone, Copy)]
-struct Hit {
-    now: u64,
+pub struct Hit {
+    pub now: u64,
     /// As it was at the function's first instruction.
-    stack_pointer: u64,
-    cookie: Cookie,
-    pid: u32,
-    tid: u32,
+    pub stack_pointer: u64,
+    pub cookie: Cookie,
+    pub pid: u32,
+    pub tid: u32,
 }
 
 /// The stack pointer, and the register that holds a result.
@@ -67,6 +67,9 @@ pub fn cuda_call(context: ProbeContext) {
         pid: task.pid(),
         tid: task.tid(),
     };
+    if cookie.traits.has(Traits::NCCL) {
+        return crate::nccl::on_hit(&hit, result, &context);
+    }
     let Some(caller) = find_or_make(&CALLERS, &hit.tid, Loss::CallerTableFull) else {
         return;
     };

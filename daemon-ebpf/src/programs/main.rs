@@ -11,6 +11,7 @@ mod event;
 mod lifecycle;
 mod maps;
 mod memory;
+mod nccl;
 mod sampler;
 mod scheduler;
 mod stack;

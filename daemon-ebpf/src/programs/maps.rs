@@ -16,6 +16,7 @@ use gpuwhy_ebpf::cpu_log::CpuLog;
 use gpuwhy_ebpf::layout::{Layout, Settings};
 use gpuwhy_ebpf::ledger::{PeerKey, PeerTime, Thread};
 use gpuwhy_ebpf::lifecycle::Scope;
+use gpuwhy_ebpf::nccl;
 use gpuwhy_ebpf::python::Interpreter;
 
 #[unsafe(no_mangle)]
@@ -61,6 +62,15 @@ pub static HISTOGRAMS: HashMap<HistogramKey, Histogram> = HashMap::with_max_entr
 /// that could be seen. It is `u64::MAX` while they are detached.
 #[map]
 pub static PROBED_SINCE: HashMap<HistogramKey, u64> = HashMap::with_max_entries(4096, 0);
+
+#[map]
+pub static COMMUNICATORS: HashMap<nccl::Key, nccl::Totals> = HashMap::with_max_entries(2048, 0);
+
+#[map]
+pub static CREATIONS: HashMap<u32, nccl::Creation> = HashMap::with_max_entries(512, 0);
+
+#[map]
+pub static NCCL_EVENTS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
 
 /// Wakes the daemon. What is in it does not matter.
 #[map]

@@ -83,7 +83,7 @@ pub(super) fn check(config: &Config) -> (Vec<Finding>, Option<Trial>) {
             "it has every type and feature that is needed".into()
         }),
     ]);
-    if orders.cuda.is_some() {
+    if orders.cuda.is_some() || orders.nccl.is_some() {
         findings.push(judge("uprobes", preflight::uprobe_event_type(), |_| {
             "present".into()
         }));

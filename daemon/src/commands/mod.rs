@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod annotate;
 mod check;
 mod manual;
 mod replay;
@@ -11,6 +12,7 @@ use std::path::Path;
 use gpuwhy_config::Config;
 use tokio::runtime::{Builder, Runtime};
 
+pub(crate) use self::annotate::{Setting, annotate};
 pub(crate) use self::check::check;
 pub(crate) use self::manual::{completions, manual};
 pub(crate) use self::replay::replay;

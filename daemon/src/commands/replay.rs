@@ -21,6 +21,8 @@ pub(crate) fn replay(capture: &Path, config_file: Option<&Path>) -> anyhow::Resu
             let outlet = outlets.remove(&source.name).unwrap_or_default();
             match recorded_as(source, reader.sources()) {
                 Some(index) => fed.push((index, outlet)),
+                // Few jobs have anything for these.
+                None if matches!(source.settings.type_name(), "nccl" | "annotations") => {}
                 None => tracing::warn!(
                     "the capture has no `{}` source to feed sources.{}",
                     source.settings.type_name(),

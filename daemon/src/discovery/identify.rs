@@ -12,23 +12,31 @@ use gpuwhy_model::{Api, Pid};
 use super::Elf;
 use crate::procfs::Mapping;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sort {
+    Cuda(Api),
+    Nccl,
+}
+
 /// Python wheels put a hash in the name: `libcudart-9335f6a2.so.12`.
-fn named(name: &[u8]) -> Option<Api> {
+fn named(name: &[u8]) -> Option<Sort> {
     let name = name.strip_prefix(b"memfd:").unwrap_or(name);
     match name.split(|byte| b".- ".contains(byte)).next()? {
-        b"libcuda" => Some(Api::Driver),
-        b"libcudart" => Some(Api::Runtime),
+        b"libcuda" => Some(Sort::Cuda(Api::Driver)),
+        b"libcudart" => Some(Sort::Cuda(Api::Runtime)),
+        // Its plugins have names such as `libnccl-net.so`. A copy with a hash is known by its `SONAME`.
+        b"libnccl" if name.starts_with(b"libnccl.") => Some(Sort::Nccl),
         _ => None,
     }
 }
 
-pub(super) fn by_name(path: &Path) -> Option<Api> {
+pub(super) fn by_name(path: &Path) -> Option<Sort> {
     named(path.file_name()?.as_bytes())
 }
 
 /// A copy under another name still says what it is. Libraries that merely define functions of the
 /// same names, such as lazy-loading stubs, do not.
-pub(super) fn by_soname(file: &File) -> Option<Api> {
+pub(super) fn by_soname(file: &File) -> Option<Sort> {
     named(&Elf::parse(file).ok()?.soname()?)
 }
 
@@ -97,10 +105,24 @@ mod tests {
     #[test]
     fn libraries_are_known_under_the_names_that_they_ship_with() {
         for (path, api) in [
-            ("/usr/lib/libcuda.so.595.45.04", Some(Api::Driver)),
-            ("/venv/libcuda.so.1 (deleted)", Some(Api::Driver)),
-            ("/torch/lib/libcudart-9335f6a2.so.12", Some(Api::Runtime)),
-            ("/memfd:libcudart.so (deleted)", Some(Api::Runtime)),
+            (
+                "/usr/lib/libcuda.so.595.45.04",
+                Some(Sort::Cuda(Api::Driver)),
+            ),
+            (
+                "/venv/libcuda.so.1 (deleted)",
+                Some(Sort::Cuda(Api::Driver)),
+            ),
+            (
+                "/torch/lib/libcudart-9335f6a2.so.12",
+                Some(Sort::Cuda(Api::Runtime)),
+            ),
+            (
+                "/memfd:libcudart.so (deleted)",
+                Some(Sort::Cuda(Api::Runtime)),
+            ),
+            ("/venv/libnccl.so.2", Some(Sort::Nccl)),
+            ("/opt/libnccl-net.so", None),
             ("/usr/lib/libcudadebugger.so.1", None),
             ("/libcuda.so.1/xla_cuda_plugin.so", None),
         ] {

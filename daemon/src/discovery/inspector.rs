@@ -8,10 +8,11 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use gpuwhy_model::{Api, Pid};
+use gpuwhy_model::Pid;
 use parking_lot::Mutex;
 
-use super::{Report, Reporter, identify};
+use super::identify::{self, Sort};
+use super::{Report, Reporter};
 use crate::procfs::{self, Mapping};
 
 enum Task {
@@ -25,7 +26,7 @@ enum Task {
 #[derive(Default)]
 struct Verdicts {
     hasher: RandomState,
-    known: Mutex<HashMap<u64, Option<Api>>>,
+    known: Mutex<HashMap<u64, Option<Sort>>>,
 }
 
 impl Verdicts {
@@ -36,11 +37,11 @@ impl Verdicts {
         self.hasher.hash_one((mapping.file, &mapping.path))
     }
 
-    fn get(&self, mapping: &Mapping) -> Option<Option<Api>> {
+    fn get(&self, mapping: &Mapping) -> Option<Option<Sort>> {
         self.known.lock().get(&self.key(mapping)).copied()
     }
 
-    fn set(&self, mapping: &Mapping, verdict: Option<Api>) {
+    fn set(&self, mapping: &Mapping, verdict: Option<Sort>) {
         let mut known = self.known.lock();
         if known.len() >= Self::MOST {
             known.clear();
@@ -136,7 +137,7 @@ impl Worker {
             });
             for mapping in mappings {
                 match identify::by_name(&mapping.path) {
-                    Some(api) => self.reporter.sighting(pid, api, mapping),
+                    Some(sort) => self.reporter.sighting(pid, sort, mapping),
                     None if self.verdicts.get(&mapping) == Some(None) => {}
                     None => unnamed.push((pid, mapping)),
                 }
@@ -154,8 +155,8 @@ impl Worker {
             self.verdicts.set(&mapping, verdict);
             Some(verdict)
         });
-        if let Some(Some(api)) = verdict {
-            self.reporter.sighting(pid, api, mapping);
+        if let Some(Some(sort)) = verdict {
+            self.reporter.sighting(pid, sort, mapping);
         }
     }
 }

@@ -16,6 +16,7 @@ use gpuwhy_model::{Api, Pid};
 use parking_lot::Mutex;
 
 pub(crate) use self::elf::{Elf, Export, Section};
+use self::identify::Sort;
 pub(crate) use self::identify::{open, open_by_path};
 use self::inspector::Inspector;
 pub(crate) use self::inspector::survey_once;
@@ -32,6 +33,7 @@ pub(crate) struct Sighting {
 
 pub(crate) enum Report {
     Sighting(Sighting),
+    Nccl(Pid, Mapping),
     /// Any new code in a process that has a CUDA library.
     Mapped(Pid, Mapping),
     /// Every process that was running at the start has been looked at.
@@ -46,9 +48,12 @@ struct Reporter {
 }
 
 impl Reporter {
-    fn sighting(&self, pid: Pid, api: Api, mapping: Mapping) {
+    fn sighting(&self, pid: Pid, sort: Sort, mapping: Mapping) {
         self.cuda_pids.lock().insert(pid);
-        (self.send)(Report::Sighting(Sighting { pid, api, mapping }));
+        (self.send)(match sort {
+            Sort::Cuda(api) => Report::Sighting(Sighting { pid, api, mapping }),
+            Sort::Nccl => Report::Nccl(pid, mapping),
+        });
     }
 }
 
@@ -134,7 +139,7 @@ impl Listener {
                         (self.reporter.send)(Report::Mapped(pid, mapping.clone()));
                     }
                     match identify::by_name(&mapping.path) {
-                        Some(api) => self.reporter.sighting(pid, api, mapping),
+                        Some(sort) => self.reporter.sighting(pid, sort, mapping),
                         None => self.inspector.inspect(pid, mapping),
                     }
                 }

@@ -71,7 +71,8 @@ impl Pipeline {
             let port = match take_first(&mut old, |(it, _)| it.is_continued_by(source)) {
                 Some((_, port)) => port,
                 None => {
-                    let outlet = Outlet::new(self.meters.add(&format!("sources.{}", source.name)));
+                    let outlet = Outlet::new(self.meters.add(&format!("sources.{}", source.name)))
+                        .sharing(&self.memos);
                     let port = outlet.port.clone();
                     outlets.insert(source.name.clone(), outlet);
                     port
@@ -102,7 +103,8 @@ impl Pipeline {
                 }
                 None => {
                     let outlet =
-                        Outlet::new(self.meters.add(&format!("transforms.{}", wanted.name)));
+                        Outlet::new(self.meters.add(&format!("transforms.{}", wanted.name)))
+                            .sharing(&self.memos);
                     let port = outlet.port.clone();
                     let (reader, settings) = self.spawn_transform(&wanted.settings, outlet);
                     if !is_first {

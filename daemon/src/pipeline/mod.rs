@@ -21,8 +21,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{Id, JoinSet};
 
-pub(crate) use self::outlet::Outlet;
 use self::outlet::Port;
+pub(crate) use self::outlet::{Memos, Outlet};
 pub(crate) use self::queue::{Interest, Pace, Queue};
 pub(crate) use self::sink::must_restart;
 use self::sink::{Station, Turn};
@@ -58,6 +58,7 @@ struct RunningSink {
 pub(crate) struct Pipeline {
     pace: Pace,
     meters: Meters,
+    memos: Memos,
     data_dir: Option<Arc<DataDir>>,
     sources: Vec<(Source, Port)>,
     /// Each comes after those that feed it.
@@ -87,6 +88,7 @@ impl Pipeline {
         let mut pipeline = Self {
             pace,
             meters: meters.clone(),
+            memos: Memos::default(),
             data_dir,
             sources: Vec::new(),
             transforms: Vec::new(),

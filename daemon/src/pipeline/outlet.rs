@@ -1,8 +1,9 @@
 //! A component's output, and the queues that it fills.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpuwhy_model::{Batch, Meter, Mono};
+use gpuwhy_model::{Batch, Memo, Meter, Mono};
 use parking_lot::Mutex;
 
 use super::queue::{Pace, Queue};
@@ -11,6 +12,9 @@ const END: Batch = Batch {
     watermark: Mono::MAX,
     events: Vec::new(),
 };
+
+/// By job: what transforms leave for a source that shares its jobs with other daemons.
+pub(crate) type Memos = Arc<Mutex<BTreeMap<Arc<str>, Memo>>>;
 
 #[derive(Default)]
 struct Wiring {
@@ -55,6 +59,7 @@ impl Port {
 pub(crate) struct Outlet {
     pub(super) port: Port,
     meter: Meter,
+    memos: Memos,
 }
 
 impl Outlet {
@@ -66,10 +71,30 @@ impl Outlet {
         Self {
             port: Port(Arc::new(wiring.into())),
             meter,
+            memos: Memos::default(),
         }
     }
 
-    pub(super) fn meter(&self) -> &Meter {
+    pub(super) fn sharing(mut self, memos: &Memos) -> Self {
+        self.memos = memos.clone();
+        self
+    }
+
+    pub(crate) fn memos(&self) -> &Memos {
+        &self.memos
+    }
+
+    /// Whether a receiver's queue is over half full.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.port
+            .0
+            .lock()
+            .receivers
+            .iter()
+            .any(|(queue, _)| queue.is_half_full())
+    }
+
+    pub(crate) fn meter(&self) -> &Meter {
         &self.meter
     }
 

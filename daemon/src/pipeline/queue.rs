@@ -156,6 +156,11 @@ impl Queue {
         self.wake();
     }
 
+    pub(super) fn is_half_full(&self) -> bool {
+        let state = self.state.lock();
+        state.bulk_bytes.max(state.vital_bytes) > state.max_bytes / 2
+    }
+
     pub(super) async fn room(&self) {
         loop {
             let emptied = self.emptied.notified();

@@ -34,9 +34,17 @@ pub(super) async fn drive(
             transform.process(event, &mut events);
         }
         if watermark == Mono::MAX {
+            // The memos stay as they were, for whoever takes over.
             transform.finish(&mut events);
         } else {
             transform.advance(watermark, &mut events);
+            for (job, memo) in transform.take_memos() {
+                let mut memos = outlet.memos().lock();
+                match memo {
+                    Some(memo) => memos.insert(job, memo),
+                    None => memos.remove(&job),
+                };
+            }
         }
         outlet.meter().set_held(order.level());
         outlet

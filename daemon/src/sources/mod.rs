@@ -1,9 +1,13 @@
 //! Starts, changes and stops the config's sources.
 //!
-//! `cuda` and `scheduler` read the same kernel programs, so one tracer thread drives both.
+//! `cuda`, `scheduler` and `nccl` read the same kernel programs, so one tracer thread drives them.
 
+pub(crate) mod annotations;
 pub(crate) mod cuda;
+mod kafka;
+pub(crate) mod nccl;
 pub(crate) mod nvml;
+pub(crate) mod prober;
 mod proc;
 mod sampler;
 pub(crate) mod scheduler;
@@ -14,7 +18,8 @@ use std::io;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use gpuwhy_config::{Config, Source, SourceSettings};
+use anyhow::Context;
+use gpuwhy_config::{Annotations, Config, Source, SourceSettings};
 use gpuwhy_model::{Body, Internal};
 
 use self::sampler::Task;
@@ -29,13 +34,21 @@ pub(crate) struct Plan {
     tracer: Option<Orders>,
     /// For each `nvml` source.
     selections: HashMap<String, Selection>,
+    /// For each `kafka` source.
+    consumers: HashMap<String, kafka::Orders>,
 }
 
 impl Plan {
     /// It can block on the user database.
     pub(crate) fn of(config: &Config) -> anyhow::Result<Self> {
         let mut selections = HashMap::<_, Selection>::new();
+        let mut consumers = HashMap::new();
         for source in &config.sources {
+            if let SourceSettings::Kafka(keys) = &source.settings {
+                let orders =
+                    kafka::Orders::of(keys).with_context(|| format!("sources.{}", source.name))?;
+                consumers.insert(source.name.clone(), orders);
+            }
             if let SourceSettings::Nvml(settings) = &source.settings {
                 let selection = selections.entry(source.name.clone()).or_default();
                 selection.add(&settings.include, &settings.exclude)?;
@@ -44,14 +57,23 @@ impl Plan {
         Ok(Self {
             tracer: Orders::of(config)?,
             selections,
+            consumers,
         })
     }
+}
+
+/// Gives a source's thread other settings. The thread ends when this is dropped.
+enum Remote {
+    Sampler(mpsc::Sender<Task>),
+    Kafka(mpsc::Sender<kafka::Orders>),
+    Annotations(mpsc::Sender<Annotations>),
 }
 
 /// The running sources. Dropping this has them send their last figures and close their outlets.
 pub(crate) struct Sources {
     tracer: Option<tracer::Handle>,
-    samplers: Vec<(Source, mpsc::Sender<Task>)>,
+    threads: Vec<(Source, Remote)>,
+    is_running: bool,
     labels: SiteLabels,
     cuda_pids: CudaPids,
     identities: Identities,
@@ -84,44 +106,75 @@ impl Sources {
         config: &Config,
         mut plan: Plan,
         outlets: &mut Outlets,
-    ) -> io::Result<()> {
+    ) -> anyhow::Result<()> {
         *self.labels.lock() = config.labels.clone();
-        if let Some((tracer, orders)) = self.tracer.as_ref().zip(plan.tracer) {
+        if let Some((tracer, orders)) = self.tracer.as_ref().zip(plan.tracer.take()) {
             tracer.reconfigure(orders);
         }
-        let mut old = std::mem::take(&mut self.samplers);
+        let mut old = std::mem::take(&mut self.threads);
         for source in &config.sources {
             let known = old.iter().position(|(it, _)| it.is_continued_by(source));
             let known = known.map(|index| old.swap_remove(index));
             if known.as_ref().is_some_and(|(it, _)| it == source) {
-                self.samplers.extend(known);
+                self.threads.extend(known);
                 continue;
             }
-            let selection = plan.selections.remove(&source.name).unwrap_or_default();
-            let Some(task) = self.task(&source.settings, selection)? else {
-                continue;
-            };
-            let tasks = match known {
-                Some((_, tasks)) => {
-                    // If its thread has died, the watchdog and its receivers find out.
-                    let _ = tasks.send(task);
-                    tasks
-                }
-                None => {
-                    let outlet = outlets.remove(&source.name).unwrap_or_default();
-                    sampler::start(source.settings.type_name(), task, outlet, self.stamper())?
-                }
-            };
-            self.samplers.push((source.clone(), tasks));
+            let remote = self.arrange(source, known.map(|it| it.1), &mut plan, outlets);
+            let remote = remote.with_context(|| format!("sources.{}", source.name))?;
+            self.threads.extend(remote.map(|it| (source.clone(), it)));
         }
+        self.is_running = true;
         Ok(())
     }
 
-    /// `None` for a source of the tracer.
+    /// Starts a source's thread, or changes the `known` one. If that has died, the watchdog and its receivers find out.
+    fn arrange(
+        &self,
+        Source { name, settings }: &Source,
+        known: Option<Remote>,
+        plan: &mut Plan,
+        outlets: &mut Outlets,
+    ) -> anyhow::Result<Option<Remote>> {
+        let task = self.task(settings, plan.selections.remove(name).unwrap_or_default())?;
+        let mut outlet = || outlets.remove(name).unwrap_or_default();
+        let remote = match (&known, task, plan.consumers.remove(name), settings) {
+            (Some(Remote::Sampler(it)), Some(task), ..) => {
+                return Ok(it.send(task).ok().and(known));
+            }
+            (Some(Remote::Kafka(it)), _, Some(orders), _) => {
+                return Ok(it.send(orders).ok().and(known));
+            }
+            (Some(Remote::Annotations(it)), .., SourceSettings::Annotations(keys)) => {
+                return Ok(it.send(keys.clone()).ok().and(known));
+            }
+            (_, Some(task), ..) => Remote::Sampler(sampler::start(
+                settings.type_name(),
+                task,
+                outlet(),
+                self.stamper(),
+            )?),
+            (_, _, Some(orders), _) => {
+                Remote::Kafka(kafka::start(name, orders, outlet(), self.stamper())?)
+            }
+            (.., SourceSettings::Annotations(keys)) => {
+                let (pids, identities) = (self.cuda_pids.clone(), self.identities.clone());
+                let server = annotations::Server::new(outlet(), self.stamper(), pids, identities);
+                Remote::Annotations(server.start(keys, !self.is_running)?)
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(remote))
+    }
+
+    /// `None` for a source that does not take samples.
     fn task(&self, settings: &SourceSettings, selection: Selection) -> io::Result<Option<Task>> {
         let cuda_pids = self.cuda_pids.clone();
         Ok(Some(match settings {
-            SourceSettings::Cuda(_) | SourceSettings::Scheduler(_) => return Ok(None),
+            SourceSettings::Cuda(_)
+            | SourceSettings::Scheduler(_)
+            | SourceSettings::Nccl(_)
+            | SourceSettings::Annotations(_)
+            | SourceSettings::Kafka(_) => return Ok(None),
             SourceSettings::Internal(settings) => {
                 let meters = self.meters.clone();
                 Task {
@@ -174,7 +227,8 @@ impl Prepared<'_> {
     ) -> anyhow::Result<(Sources, impl Future<Output = ()> + use<>)> {
         let mut sources = Sources {
             tracer: None,
-            samplers: Vec::new(),
+            threads: Vec::new(),
+            is_running: false,
             labels: SiteLabels::default(),
             cuda_pids: CudaPids::default(),
             identities: self.identities,
@@ -188,6 +242,7 @@ impl Prepared<'_> {
                 match source.settings {
                     SourceSettings::Cuda(_) => traced.cuda = outlet,
                     SourceSettings::Scheduler(_) => traced.scheduler = outlet,
+                    SourceSettings::Nccl(_) => traced.nccl = outlet,
                     _ => {}
                 }
             }

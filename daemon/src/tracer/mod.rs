@@ -1,4 +1,4 @@
-//! The thread that reads the kernel's maps at every tick, for the `cuda` and `scheduler` sources.
+//! The thread that reads the kernel's maps at every tick, for the `cuda`, `scheduler` and `nccl` sources.
 
 mod processes;
 mod worker;
@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use gpuwhy_config::{Config, Cuda, Scheduler, SourceSettings, Symbolize};
+use gpuwhy_config::{Config, Cuda, Nccl, Scheduler, SourceSettings, Symbolize};
 use gpuwhy_ebpf as wire;
 use gpuwhy_ebpf::layout::Settings;
 use gpuwhy_model::{Body, Loss, Mono, Pid, Process};
@@ -23,6 +23,8 @@ use crate::kernel::{Hooks, Kernel, Table};
 use crate::meters::Meters;
 use crate::pipeline::Outlet;
 use crate::sources::cuda::CudaSource;
+use crate::sources::nccl::NcclSource;
+use crate::sources::prober::Prober;
 use crate::sources::scheduler::SchedulerSource;
 use crate::stamp::Stamper;
 
@@ -65,20 +67,23 @@ impl Tick {
 pub(crate) struct Outlets {
     pub cuda: Outlet,
     pub scheduler: Outlet,
+    pub nccl: Outlet,
 }
 
 /// What a config says to the tracer.
 pub(crate) struct Orders {
     pub cuda: Option<Cuda>,
     pub scheduler: Option<Scheduler>,
-    /// The two sources share one set of processes.
+    pub nccl: Option<Nccl>,
+    /// The sources share one set of processes.
     selection: Selection,
 }
 
 impl Orders {
-    /// `None` without either source. It can block on the user database.
+    /// `None` without any of its sources. It can block on the user database.
     pub(crate) fn of(config: &Config) -> anyhow::Result<Option<Self>> {
         let (mut cuda, mut scheduler, mut selection) = (None, None, Selection::default());
+        let mut nccl = None;
         for source in &config.sources {
             match &source.settings {
                 SourceSettings::Cuda(settings) => {
@@ -89,15 +94,18 @@ impl Orders {
                     selection.add(&settings.include, &settings.exclude)?;
                     scheduler = Some(settings.clone());
                 }
-                SourceSettings::Proc(_) | SourceSettings::Nvml(_) | SourceSettings::Internal(_) => {
-                }
+                SourceSettings::Nccl(settings) => nccl = Some(settings.clone()),
+                _ => {}
             }
         }
-        Ok((cuda.is_some() || scheduler.is_some()).then_some(Self {
-            cuda,
-            scheduler,
-            selection,
-        }))
+        Ok(
+            (cuda.is_some() || scheduler.is_some() || nccl.is_some()).then_some(Self {
+                nccl,
+                cuda,
+                scheduler,
+                selection,
+            }),
+        )
     }
 
     pub(crate) fn takes(&self, process: &Process) -> bool {
@@ -111,6 +119,7 @@ pub(crate) struct Loaded {
     processes: Processes,
     cuda: Option<CudaSource>,
     scheduler: Option<SchedulerSource>,
+    nccl: Option<NcclSource>,
     kernel_losses: Table<u32, u64>,
 }
 
@@ -124,6 +133,11 @@ const KERNEL_LOSSES: [(wire::Loss, Loss); wire::Loss::COUNT as usize] = [
     (wire::Loss::PeerTableFull, Loss::PeerTableFull),
     (wire::Loss::SampleRingFull, Loss::SampleRingFull),
     (wire::Loss::StackRingFull, Loss::StackRingFull),
+    (
+        wire::Loss::CommunicatorTableFull,
+        Loss::CommunicatorTableFull,
+    ),
+    (wire::Loss::CommunicatorRingFull, Loss::CommunicatorRingFull),
 ];
 
 impl Loaded {
@@ -147,9 +161,15 @@ impl Loaded {
             keep_ledger: scheduler.is_some().into(),
         };
         let mut kernel = Kernel::load(settings, &hooks)?;
+        let prober = (cuda.is_some() || orders.nccl.is_some())
+            .then(|| Prober::new(cuda.unwrap_or(&Cuda::default()), &kernel).map(Arc::new))
+            .transpose()?;
         Ok(Self {
-            cuda: cuda
-                .map(|settings| CudaSource::new(settings, stacks, &mut kernel))
+            cuda: (cuda.zip(prober.as_ref()))
+                .map(|(settings, prober)| CudaSource::new(settings, stacks, prober, &mut kernel))
+                .transpose()?,
+            nccl: (orders.nccl.as_ref().zip(prober))
+                .map(|(settings, prober)| NcclSource::new(settings, prober, &mut kernel))
                 .transpose()?,
             scheduler: scheduler
                 .map(|settings| SchedulerSource::new(settings, &kernel))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 
-use gpuwhy_model::{Batch, Meter, Mono};
+use gpuwhy_model::{Batch, Meter, Mono, Pid, Process};
 use tokio::sync::watch;
 
 use super::processes::Watched;
@@ -11,8 +11,9 @@ use super::{
     CudaPids, IDLE_TICK, KERNEL_LOSSES, Loaded, Orders, Outlets, Output, Role, TICK, Tick,
 };
 use crate::discovery::{Discovery, Report, Sighting};
-use crate::procfs::Stat;
+use crate::procfs::{Mapping, Stat};
 use crate::sources::cuda::{Attachment, CudaSource};
+use crate::sources::nccl::NcclSource;
 use crate::stamp::{self, Stamper};
 
 pub(super) enum Message {
@@ -68,6 +69,7 @@ impl Worker {
             }
             match inbox.recv_timeout(left) {
                 Ok(Message::Discovery(Report::Sighting(sighting))) => self.on_sighting(sighting),
+                Ok(Message::Discovery(Report::Nccl(pid, mapping))) => self.on_nccl(pid, mapping),
                 Ok(Message::Discovery(Report::Mapped(pid, mapping))) => {
                     if let Some(cuda) = &self.loaded.cuda {
                         cuda.mapped(pid, mapping);
@@ -87,6 +89,11 @@ impl Worker {
             if surveyed
                 && !*ready.borrow()
                 && !self.loaded.processes.identities.is_looking_up()
+                && !self
+                    .loaded
+                    .nccl
+                    .as_ref()
+                    .is_some_and(NcclSource::is_attaching)
                 && self
                     .loaded
                     .cuda
@@ -100,7 +107,12 @@ impl Worker {
         }
         self.tick(true);
         // Detaching starts before the outlets close, so that the daemon waits for it.
-        drop((self.loaded.cuda, self.loaded.kernel, self.outlets));
+        drop((
+            self.loaded.cuda,
+            self.loaded.nccl,
+            self.loaded.kernel,
+            self.outlets,
+        ));
     }
 
     fn reconfigure(&mut self, orders: Orders) {
@@ -108,8 +120,12 @@ impl Worker {
             processes,
             cuda,
             scheduler,
+            nccl,
             ..
         } = &mut self.loaded;
+        if let Some((nccl, settings)) = nccl.as_mut().zip(orders.nccl) {
+            nccl.reconfigure(&settings);
+        }
         if let Some((cuda, settings)) = cuda.as_mut().zip(orders.cuda) {
             cuda.reconfigure(&settings);
         }
@@ -133,37 +149,49 @@ impl Worker {
         }
     }
 
-    fn on_sighting(&mut self, sighting: Sighting) {
-        let Some(stat) = Stat::of_process(sighting.pid) else {
-            return;
-        };
-        let process = stat.process(sighting.pid);
+    /// Watches a process that has mapped a library, unless it has ended or is left out.
+    fn admit(&mut self, pid: Pid) -> Option<(Process, Stat)> {
+        let stat = Stat::of_process(pid)?;
+        let process = stat.process(pid);
         let processes = &self.loaded.processes;
         let known = processes.get(process.pid);
         let is_traced =
             known.is_some_and(|it| it.role == Role::Cuda && it.process.key() == process.key());
         if !is_traced && !processes.selection.takes(&process) {
-            return;
+            return None;
         }
         // A process's first tick must not reach back over the idle time.
         if self.loaded.processes.is_empty() || self.loaded.processes.end_if_replaced(&process) {
             self.tick(false);
         }
-        let Loaded {
-            processes,
-            cuda,
-            scheduler,
-            ..
-        } = &mut self.loaded;
-        if let Some(cuda) = cuda.as_mut().filter(|cuda| cuda.is_worth_probing(&stat)) {
+        self.loaded
+            .processes
+            .watch_cuda(process.clone(), stat.parent);
+        Some((process, stat))
+    }
+
+    fn on_sighting(&mut self, sighting: Sighting) {
+        let Some((process, stat)) = self.admit(sighting.pid) else {
+            return;
+        };
+        if let Some(cuda) = (self.loaded.cuda.as_mut()).filter(|it| it.is_worth_probing(&stat)) {
             let messages = self.messages.clone();
             cuda.attach(&process, sighting, move |attachment| {
                 drop(messages.send(Message::Attached(attachment)))
             });
         }
-        processes.watch_cuda(process, stat.parent);
-        if let Some(scheduler) = scheduler {
-            scheduler.open_ledgers(processes);
+        if let Some(scheduler) = &mut self.loaded.scheduler {
+            scheduler.open_ledgers(&mut self.loaded.processes);
+        }
+    }
+
+    fn on_nccl(&mut self, pid: Pid, mapping: Mapping) {
+        if self.loaded.nccl.is_some()
+            && let Some((process, stat)) = self.admit(pid)
+            && (self.loaded.cuda.as_ref()).is_none_or(|it| it.is_worth_probing(&stat))
+            && let Some(nccl) = &mut self.loaded.nccl
+        {
+            nccl.attach(&process, mapping);
         }
     }
 
@@ -172,6 +200,7 @@ impl Worker {
             processes,
             cuda,
             scheduler,
+            nccl,
             kernel_losses,
             ..
         } = &mut self.loaded;
@@ -183,6 +212,10 @@ impl Worker {
             previous: self.previous_tick,
             last,
         };
+        let mut nccl_output = Output::new();
+        if let Some(nccl) = nccl {
+            nccl.read(tick, processes, &execs, &mut nccl_output);
+        }
         if let Some(cuda) = cuda {
             execs.iter().for_each(|&exec| cuda.on_exec(exec));
             cuda.read(tick, processes, &mut cuda_output);
@@ -210,6 +243,7 @@ impl Worker {
         for (outlet, output) in [
             (&self.outlets.cuda, cuda_output),
             (&self.outlets.scheduler, scheduler_output),
+            (&self.outlets.nccl, nccl_output),
         ] {
             let events = output.into_iter().map(|(at, body)| {
                 let mut event = self.stamper.stamp(at, body);

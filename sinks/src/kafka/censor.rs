@@ -8,7 +8,7 @@ const LONGEST: usize = 400;
 const START: usize = 24;
 
 #[derive(Clone, Default)]
-pub(super) struct Censor {
+pub struct Censor {
     secrets: Vec<String>,
 }
 
@@ -24,7 +24,7 @@ impl Censor {
         }
     }
 
-    pub(super) fn clean(&self, text: &str) -> String {
+    pub fn clean(&self, text: &str) -> String {
         let mut out = String::new();
         let mut hidden_until = 0;
         for (at, c) in text.char_indices().take_while(|&(at, _)| at < LONGEST) {

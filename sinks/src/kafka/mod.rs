@@ -15,9 +15,10 @@ use gpuwhy_config::kafka::Kafka;
 use gpuwhy_model::{Event, Loss, text};
 use tokio::time::Instant;
 
+pub use self::censor::Censor;
 use self::producer::{Producer, Ticket};
 use self::request::Request;
-use self::settings::Settings;
+pub use self::settings::Settings;
 use crate::delivery::{Dropped, Encoded, Outcome, Retry, Transport};
 use crate::{OpenError, Reach};
 

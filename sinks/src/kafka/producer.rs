@@ -31,15 +31,7 @@ impl Producer {
             state: Mutex::default(),
             news: Notify::new(),
         };
-        let created = settings.client.create_with_context(inbox);
-        let producer: Arc<BaseProducer<Inbox>> =
-            Arc::new(created.map_err(|error| match error {
-                // The error's own wording quotes the value.
-                KafkaError::ClientConfig(_, _, name, _) => {
-                    format!("librdkafka does not take the value of `{name}`")
-                }
-                other => settings.censor.clean(&other.to_string()),
-            })?);
+        let producer: Arc<BaseProducer<Inbox>> = Arc::new(settings.create(inbox)?);
         let polled = Arc::clone(&producer);
         // The thread is the last owner, since destroying a producer waits for its name lookups.
         std::thread::Builder::new()

@@ -85,6 +85,10 @@ pub(super) fn record<'a>(body: &'a Body, out: &mut Recorder<'a>) {
         | Body::CudaActivity(_)
         | Body::Ledger(_)
         | Body::ThreadStack(_)
+        | Body::JobHealth(_)
+        | Body::Collectives(_)
+        | Body::Annotation(_)
+        | Body::Handover(_)
         | Body::Profile(_) => {}
     }
 }

@@ -98,6 +98,10 @@ pub(crate) fn everything() -> Vec<Value> {
     let stall = json!({"some_avg10": 0.5, "some_ns": 2, "full_avg10": 0.25, "full_ns": 1});
     let pressure = json!({"cpu": stall, "memory": stall, "io": stall});
     let frame = json!({"function": "f", "module": "m", "file": "f.py", "line": 1});
+    let annotations = json!({"step": 3, "phase": "eval", "labels": {"run": "7"}});
+    let communicator = json!({
+        "id": "0x1", "rank": 1, "size": 2, "sequence": 3, "digest": 4, "latest": [["all_reduce", 4]], "partial": true,
+    });
     vec![
         calls(7, "python3"),
         call("alloc"),
@@ -127,9 +131,22 @@ pub(crate) fn everything() -> Vec<Value> {
             "kind": "chain", "incident": "1", "state": "closed", "severity": "warning", "process": process,
             "symptom": "stall", "started": "2026-01-01T11:59:00Z", "lost_ms": 2, "explained_ms": 1, "cause": "device",
             "culprit": {"pid": 7, "tid": 8, "comm": "loader"}, "summary": "s", "advice": "a", "period_ms": 9,
+            "annotations": annotations, "ranks": {"count": 4, "also": [1], "incident": "2"},
             "other_causes": [{"cause": "sleep", "explained_ms": 1, "culprit": {"pid": 9, "comm": "b"}}],
             "threads": [{"pid": 9, "tid": 9, "comm": "b", "state": "dead", "signal": 7, "exit_code": 1, "ms": 0}],
             "links": [{"pid": 7, "tid": 7, "comm": "python3", "state": "cuda", "ms": 1, "detail": "d", "stack": [frame]}],
+        }),
+        json!({"kind": "annotation", "process": process, "mono_ns": 1, "annotations": annotations}),
+        json!({
+            "kind": "collectives", "process": process, "handle": "0x2", "communicator": communicator, "event": "created",
+            "interval_ns": 9, "operations": {"send": {"calls": 1, "bytes": 4}}, "coverage": 1,
+        }),
+        json!({
+            "kind": "job_health", "process": process, "interval_ns": 9, "mono_ns": 1, "status": "idle", "step_rate": 0.5,
+            "launch_rate": 9, "tid": 7, "states_ns": {"running": 4}, "waiting_ns": 1, "blocked_outside_ns": 1,
+            "device_idle_ns": 1, "silent_ns": 1, "symptom": "stall", "cause": "sleep", "step": 3, "phase": "eval",
+            "causes": [{"cause": "sleep", "explained_ms": 1}], "collectives": {"all_reduce": 1},
+            "communicator": communicator, "end": {"exit_code": 1, "signal": 9, "oom_killed": true},
         }),
         json!({"kind": "process_event", "process": process, "event": "fork", "parent": 1}),
         json!({"kind": "process_event", "process": process, "event": "exec"}),

@@ -154,3 +154,7 @@ EXPORT int cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, void **bad_no
 EXPORT int cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, uint64_t flags);
 EXPORT int cuGraphDestroy(CUgraph graph);
 EXPORT int cuGraphExecDestroy(CUgraphExec exec);
+
+// For the simulated NCCL. The gate says when the collectives so far end, or 0 while a peer has yet to join them.
+EXPORT void gpusim_set_gate(uint64_t (*gate)(void));
+EXPORT uint64_t gpusim_done_at(CUstream stream);

@@ -89,6 +89,10 @@ def obey(started: threading.Event) -> None:
     os._exit(0)
 
 
+class UniqueId(ctypes.Structure):
+    _fields_ = (("path", ctypes.c_char * 128),)
+
+
 def collect_garbage() -> None:
     gc.collect()
 
@@ -103,11 +107,15 @@ def main() -> None:
     parser.add_argument(
         "--loader-cpu", type=int, help="for the workers, and for threads that take the GIL"
     )
+    parser.add_argument("--world", type=os.fsencode, help="as for `job`, with --rank and --ranks")
+    parser.add_argument("--rank", type=int)
+    parser.add_argument("--ranks", type=int)
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {arguments.cpu})
     gc.disable()
     kept = [[index] for index in range(arguments.objects)]
     cuda = ctypes.CDLL(str(arguments.folder / "libcuda.so.1"))
+    nccl = ctypes.CDLL(str(arguments.folder / "libnccl.so.2")) if arguments.world else None
     batches = (
         torch_batches(arguments.workers, arguments.loader_cpu)
         if arguments.workers
@@ -118,10 +126,16 @@ def main() -> None:
     threading.Thread(target=obey, args=(started,), daemon=True).start()
     report("ready", pid=os.getpid(), objects=len(kept))
     started.wait()
+    comm = ctypes.c_void_p()
+    if nccl:
+        world = UniqueId(arguments.world)
+        nccl.ncclCommInitRank(ctypes.byref(comm), arguments.ranks, world, arguments.rank)
     for step, _ in enumerate(batches, 1):
         for _ in range(LAUNCHES):
             burn(arguments.host_us / LAUNCHES / 1e6)
             cuda.cuLaunchKernel(None, 1, 1, 1, 1, 1, 1, 0, None, kernel, None)
+        if nccl:
+            nccl.ncclAllReduce(None, None, ctypes.c_size_t(1 << 18), 7, 0, comm, None)
         cuda.cuCtxSynchronize()
         if settings["gc-every"] and step % settings["gc-every"] == 0:
             collect_garbage()

@@ -4,6 +4,7 @@
 #include "driver/device.h"
 
 static _Thread_local CUstream per_thread_handle;
+static uint64_t (*_Atomic gate)(void);
 
 static uint64_t later(uint64_t a, uint64_t b) {
     return a > b ? a : b;
@@ -63,8 +64,29 @@ int stream_submit(CUstream handle, uint64_t duration) {
     }
 }
 
+void gpusim_set_gate(uint64_t (*new_gate)(void)) {
+    gate = new_gate;
+}
+
+uint64_t gpusim_done_at(CUstream handle) {
+    lock();
+    struct stream *stream = stream_find(handle ? handle : CU_STREAM_LEGACY);
+    uint64_t done_at = later(now(), stream ? stream_done_at(stream) : 0);
+    unlock();
+    return done_at;
+}
+
+// The deadline, put off until the peers have caught up. No peer wakes this thread, as none would on a GPU.
+static uint64_t pass_gate(uint64_t deadline, bool blocking) {
+    uint64_t open_at = 0;
+    while (gate && !(open_at = gate()))
+        (blocking ? sleep_until : spin_until)(later(deadline, now() + 500 * US));
+    return later(deadline, open_at);
+}
+
 int unlock_and_wait(uint64_t deadline, bool blocking) {
     unlock();
+    deadline = pass_gate(deadline, blocking);
     if (!blocking)
         spin_until(deadline);
     else if (now() < deadline)
@@ -92,7 +114,9 @@ static int query(CUstream handle) {
     int error = check_waitable(stream);
     if (error)
         return error;
-    return now() < stream_done_at(stream) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+    uint64_t open_at = gate ? gate() : 1;
+    return !open_at || now() < later(open_at, stream_done_at(stream)) ? CUDA_ERROR_NOT_READY
+                                                                      : CUDA_SUCCESS;
 }
 
 int cuStreamCreate(CUstream *stream, unsigned flags) {

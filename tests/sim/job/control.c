@@ -35,6 +35,7 @@ static const struct {
     {"once free-pinned-ms ", &next.once.free_pinned_ms},
     {"once deadlock ", &next.once.deadlock},
     {"once hoard ", &next.once.hoard},
+    {"once reduce ", &next.once.reduce},
 };
 
 // As in `loader disk 5000`, perhaps after `once`.

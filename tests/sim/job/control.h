@@ -15,7 +15,7 @@ struct orders {
     uint64_t spin_threads, sync_every, churn_every, recapture_us;
     struct chores chores[DOER_COUNT];
     struct once {
-        uint64_t kernel_ms, sleep_ms, poll_ms, compile_ms, free_pinned_ms, deadlock, hoard;
+        uint64_t kernel_ms, sleep_ms, poll_ms, compile_ms, free_pinned_ms, deadlock, hoard, reduce;
         struct chores chores[DOER_COUNT];
     } once;
 };

@@ -16,20 +16,29 @@
 
 static void *library;
 
-void library_open(const char *file) {
+void *library_load(const char *file) {
     char program[PATH_MAX] = "", *path;
     if (!options.lib_dir)
         must(readlink("/proc/self/exe", program, sizeof program - 1), "find this program");
     must(asprintf(&path, "%s/%s", options.lib_dir ? options.lib_dir : dirname(program), file),
          "allocate");
-    library = dlopen(path, RTLD_NOW);
-    if (!library)
+    void *loaded = dlopen(path, RTLD_NOW);
+    if (!loaded)
         fail(EXIT_USAGE, "%s (see --lib-dir)", dlerror());
     free(path);
+    return loaded;
+}
+
+void library_open(const char *file) {
+    library = library_load(file);
 }
 
 void *library_find(const char *symbol) {
-    void *address = dlsym(library, symbol);
+    return library_find_in(library, symbol);
+}
+
+void *library_find_in(void *loaded, const char *symbol) {
+    void *address = dlsym(loaded, symbol);
     if (!address)
         fail(EXIT_FAILURE, "%s", dlerror());
     return address;

@@ -5,6 +5,10 @@ void library_open(const char *file);
 void *library_find(const char *symbol);
 void library_check(const char *symbol, int result);
 
+// The same for a further library.
+void *library_load(const char *file);
+void *library_find_in(void *loaded, const char *symbol);
+
 // Calls a stream query until it stops saying "not ready".
 void library_poll(const char *symbol, void *stream);
 

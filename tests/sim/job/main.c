@@ -10,6 +10,7 @@
 #include "job/launcher.h"
 #include "job/loader.h"
 #include "job/options.h"
+#include "job/ranks.h"
 #include "job/relay.h"
 #include "job/step.h"
 
@@ -31,6 +32,8 @@ static void start(void) {
     pin_to(options.cpu);
     gpu = options.api == API_RUNTIME ? &runtime_gpu : &driver_gpu;
     gpu->open();
+    if (options.world)
+        ranks_open();
     // Forked with the libraries mapped, as PyTorch's workers are.
     int loader_pid = options.loader_us ? loaders_start() : 0;
     if (options.relays)

@@ -11,11 +11,11 @@ enum { MAX_WAITS = 1000, MAX_LOADERS = 16 };
 #define UNTIL_TOLD UINT64_MAX
 
 struct options {
-    const char *lib_dir, *name, *data, *relays, *compiler;
+    const char *lib_dir, *name, *data, *relays, *compiler, *world;
     uint64_t cpu, api, wait, launches, waits, kernel_us, host_us, rounds;
     uint64_t jitter, seed, warmup_steps, steps;
     double warmup_factor;
-    uint64_t loader_us, loader_cpu, loaders, idle_threads, bunch, port;
+    uint64_t loader_us, loader_cpu, loaders, idle_threads, bunch, port, rank, ranks;
     bool blocking_sync, launcher_thread, graph, logger, print_steps, paused;
 };
 

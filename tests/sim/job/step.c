@@ -9,6 +9,7 @@
 #include "job/launcher.h"
 #include "job/loader.h"
 #include "job/options.h"
+#include "job/ranks.h"
 #include "job/relay.h"
 #include "job/rivals.h"
 
@@ -154,6 +155,8 @@ static void wait_for_input(const struct orders *orders) {
 void run_step(const struct gpu *gpu, const struct orders *orders, struct totals *totals) {
     wait_for_input(orders);
     meet_rivals(gpu, orders);
+    if (options.world && orders->once.reduce)
+        ranks_reduce(orders->once.reduce);
     if (options.rounds)
         add_ideal_time(totals);
 
@@ -175,6 +178,8 @@ void run_step(const struct gpu *gpu, const struct orders *orders, struct totals 
             submit(&part);
         part.long_kernel_ns = 0;
         if (options.waits) {
+            if (options.world)
+                ranks_reduce(1 << 18);
             gpu->wait();
             totals->waits++;
         }

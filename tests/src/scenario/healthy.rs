@@ -4,7 +4,7 @@ use super::layout::{Layout, spread};
 use super::{Outcome, Scenario, Stage, Truth};
 use crate::{python, torch_python};
 
-pub static HEALTHY: [Scenario; 10] = [
+pub static HEALTHY: [Scenario; 12] = [
     Scenario {
         name: "steady",
         play: steady,
@@ -44,6 +44,14 @@ pub static HEALTHY: [Scenario; 10] = [
     Scenario {
         name: "torch_loader",
         play: torch_loader,
+    },
+    Scenario {
+        name: "lockstep",
+        play: |stage| ranks(stage, 1.0),
+    },
+    Scenario {
+        name: "uneven_ranks",
+        play: |stage| ranks(stage, 3.5),
     },
 ];
 
@@ -174,6 +182,14 @@ fn caching_allocator(stage: &mut Stage) -> Truth {
         &format!("{part} --seconds 30"),
     );
     go_for(stage, 6.0)
+}
+
+/// One of them has `factor` times the others' host work, which is still less than its device's.
+fn ranks(stage: &mut Stage, factor: f64) -> Truth {
+    stage.start_ranks(factor, "");
+    stage.settle();
+    stage.pass(7.0);
+    Truth::HEALTHY
 }
 
 fn torch_loader(stage: &mut Stage) -> Truth {

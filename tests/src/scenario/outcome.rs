@@ -15,6 +15,8 @@ pub struct Truth {
     pub evidence: Vec<&'static str>,
     /// A second, smaller fault.
     pub other_cause: Option<&'static str>,
+    /// Whether it is about the chains of `straggler`, which must name the stage's job among its peers.
+    pub is_of_job: bool,
 }
 
 impl Truth {
@@ -27,11 +29,28 @@ impl Truth {
             culprit: None,
             evidence: Vec::new(),
             other_cause: None,
+            is_of_job: false,
         }
     }
 
     pub(super) fn slowdown(cause: &'static str) -> Self {
         Self::of(&["slowdown", "stall"], cause)
+    }
+
+    pub(super) fn of_job(self) -> Self {
+        Self {
+            is_of_job: true,
+            ..self
+        }
+    }
+
+    /// Whether the record is a chain above `info` of the sort that is judged.
+    pub(super) fn is_alarm(&self, chain: &Value, pid: u32) -> bool {
+        let is_about = match chain.get("ranks") {
+            Some(_) => self.is_of_job || !self.is_fault(),
+            None => !self.is_of_job && chain["process"]["pid"] == pid,
+        };
+        is_about && chain["severity"] != "info"
     }
 
     pub(super) fn by(self, culprit: &'static str) -> Self {
@@ -56,10 +75,6 @@ impl Truth {
     }
 }
 
-pub(super) fn is_alarm(chain: &Value) -> bool {
-    chain["severity"] != "info"
-}
-
 pub struct Outcome {
     pub truth: Truth,
     pub pid: u32,
@@ -76,9 +91,9 @@ impl Outcome {
     /// The job's chains above `info`.
     pub fn alarms(&self) -> impl Iterator<Item = &Value> {
         self.run
-            .of("chain", self.pid)
-            .into_iter()
-            .filter(|it| is_alarm(it))
+            .records
+            .iter()
+            .filter(|it| self.truth.is_alarm(it, self.pid))
     }
 
     fn has_symptom(&self, chain: &Value) -> bool {
@@ -94,6 +109,7 @@ impl Outcome {
     /// The verdict's cause, or `none` without an alarm, or `other symptom`.
     pub fn cause(&self) -> &str {
         match self.verdict() {
+            Some(_) if self.alarms().any(|it| it["process"]["pid"] != self.pid) => "other rank",
             Some(it) if self.has_symptom(it) => it["cause"].as_str().unwrap(),
             Some(_) => "other symptom",
             None => "none",
@@ -130,9 +146,8 @@ impl Outcome {
 
     /// Until an alarm with the right cause had been written.
     pub fn seconds_to_detect(&self) -> Option<f64> {
-        let is_it = |it: &Value| {
-            it["process"]["pid"] == self.pid && is_alarm(it) && it["cause"] == self.truth.cause
-        };
+        let is_it =
+            |it: &Value| self.truth.is_alarm(it, self.pid) && it["cause"] == self.truth.cause;
         self.arrivals
             .get(self.run.records.iter().position(is_it)?)
             .copied()
@@ -140,9 +155,10 @@ impl Outcome {
 
     /// `lost_ms` as a multiple of what the job's own steps show, where it has a baseline.
     pub fn loss_ratio(&self) -> Option<f64> {
-        let verdict = self
-            .verdict()
-            .filter(|_| self.truth.is_timed() || self.truth.symptoms == ["hang"])?;
-        Some(verdict["lost_ms"].as_f64()? / 1e3 / self.planted_loss?)
+        let verdict = self.verdict().filter(|_| {
+            self.truth.is_timed() || self.truth.symptoms == ["hang"] || self.truth.is_of_job
+        })?;
+        let ranks = verdict["ranks"]["count"].as_f64().unwrap_or(1.0);
+        Some(verdict["lost_ms"].as_f64()? / ranks / 1e3 / self.planted_loss?)
     }
 }

@@ -13,7 +13,8 @@ use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 use super::layout::{Layout, spread};
-use super::outcome::{Outcome, Truth, is_alarm};
+use super::outcome::{Outcome, Truth};
+use crate::ranks::Ranks;
 use crate::{Cgroup, Daemon, Puppet, cpus, eventually, sim, sleep_ms};
 
 /// The fields are dropped in this order: a cgroup must be empty by then.
@@ -25,6 +26,9 @@ pub(super) struct Stage {
     pub keys: &'static str,
     pub job: Option<Puppet>,
     pub others: Vec<Puppet>,
+    /// The job's other ranks, and the fewest that it has with them.
+    peers: Vec<Puppet>,
+    pub least_ranks: u32,
     pub cgroup: Option<Cgroup>,
     daemon: Option<Daemon>,
     folder: TempDir,
@@ -57,6 +61,8 @@ impl Stage {
             keys: "",
             job: None,
             others: Vec::new(),
+            peers: Vec::new(),
+            least_ranks: 2,
             cgroup: None,
             daemon: None,
             // `/tmp` may be in memory, and the data must be on a disk.
@@ -113,13 +119,72 @@ impl Stage {
 
     /// Starts one of the simulator's Python clients.
     pub(super) fn start_python(&mut self, python: &Path, client: &str, options: &str) {
+        self.start_job(Self::python(python, client, options));
+    }
+
+    pub(super) fn python(python: &Path, client: &str, options: &str) -> Command {
         let mut job = Command::new(python);
         job.arg(format!(
             "{}/sim/clients/{client}",
             env!("CARGO_MANIFEST_DIR")
         ));
         job.args(options.split_whitespace()).arg(sim(""));
-        self.start_job(job);
+        job
+    }
+
+    /// Starts up to four ranks that their devices hold up, and gives their step in microseconds. The job
+    /// has `factor` times its peers' host work.
+    pub(super) fn start_ranks(&mut self, factor: f64, options: &str) -> u64 {
+        let (step_us, launches) = (self.random.u64(15_000..40_000), self.random.u64(5..40));
+        let shape = format!(
+            "--launches {launches} --kernel-us {} --waits {} --jitter {} --api {} --wait {}",
+            step_us / launches,
+            self.random.u8(1..=2),
+            self.random.u8(..=15),
+            self.random.choice(["driver", "runtime"]).unwrap(),
+            self.random.choice(["stream", "event", "context"]).unwrap(),
+        );
+        let host_us = step_us / 7;
+        let own = format!(
+            "{shape} --host-us {:.0} --cpu {} --print-steps {options}",
+            host_us as f64 * factor,
+            self.cpus[0]
+        );
+        self.start_among_peers(&format!("{shape} --host-us {host_us}"), |ranks, rank| {
+            ranks.command(rank, &own)
+        });
+        step_us
+    }
+
+    /// The peers have these options, and share the other CPU.
+    pub(super) fn start_among_peers(
+        &mut self,
+        options: &str,
+        job: impl FnOnce(&Ranks<'_>, u32) -> Command,
+    ) {
+        let (world, count) = (
+            self.folder.path().join("world"),
+            self.random.u32(self.least_ranks..=4),
+        );
+        let (ranks, own) = (
+            Ranks {
+                job: 8812,
+                count,
+                world: &world,
+            },
+            self.random.u32(..count),
+        );
+        self.start_job(job(&ranks, own));
+        for rank in (0..count).filter(|&it| it != own) {
+            let options = format!("{options} --seed {} --cpu {}", rank + 2, self.cpus[1]);
+            self.peers.push(Puppet::of(ranks.command(rank, &options)));
+        }
+        let daemon = self.daemon.as_ref().unwrap();
+        for rank in self.peers.iter().chain(&self.job) {
+            daemon.wait_for_probes(rank.pid(), 1);
+        }
+        let are_probed = || daemon.log().matches("NCCL symbols").count() >= count as usize;
+        eventually(|| are_probed().then_some(())).expect("NCCL is not probed");
     }
 
     fn start_job(&mut self, command: Command) {
@@ -141,6 +206,7 @@ impl Stage {
 
     /// Lets the job run until it is past the daemon's warm-up, and for two or three seconds, or eight or nine.
     pub(super) fn settle(&mut self) {
+        self.peers.iter_mut().for_each(|it| it.tell("go"));
         self.tell("go");
         let least = now() + if self.is_slow_to_know { 8.0 } else { 2.0 } + self.random.f64();
         let is_settled = || {
@@ -219,11 +285,11 @@ impl Stage {
         }
     }
 
-    /// Says whether there is an alarm with one of these symptoms.
-    fn has(&self, symptoms: &[&str]) -> bool {
-        let daemon = self.daemon.as_ref().unwrap();
-        let fits = |it: &_| is_alarm(it) && symptoms.iter().any(|&name| it["symptom"] == name);
-        daemon.find("chain", self.pid(), fits).is_some()
+    /// Says whether there is an alarm with one of its symptoms.
+    fn has(&self, truth: &Truth) -> bool {
+        let records = self.daemon.as_ref().unwrap().records();
+        let mut alarms = records.iter().filter(|it| truth.is_alarm(it, self.pid()));
+        alarms.any(|it| truth.symptoms.iter().any(|&name| it["symptom"] == name))
     }
 
     fn look(&mut self) {
@@ -239,7 +305,7 @@ impl Stage {
     fn await_verdict(&mut self, truth: &Truth) {
         let onset = self.onset.expect("nothing was planted");
         self.pass(onset + 3.0 - now());
-        while now() < onset + 12.0 && !self.has(truth.symptoms) {
+        while now() < onset + 12.0 && !self.has(truth) {
             self.pass(0.1);
         }
     }

@@ -41,6 +41,8 @@ expect "it has the job's identity" has_record "$chains" chain '.process | .user 
 await "the journal has the chain" mentions "cpu_contention by backup \(pid $hog\)" journal
 await "Prometheus can scrape the incident" mentions '^gpuwhy_incidents.*cpu_contention' curl -sS http://127.0.0.1:9464/metrics
 
+expect "its user can label it" setpriv --reuid alice --regid alice --clear-groups gpuwhy annotate --pid "$job" run=7
+
 add_site_config
 expect "a second config file is reloaded" systemctl reload gpuwhy
 await "the daemon says so" mentions 'SIGHUP: reloaded' journal

@@ -9,8 +9,9 @@ records=/var/log/gpuwhy/site.jsonl
 journal() { journalctl --boot --unit gpuwhy --output cat --no-pager "$@"; }
 
 explain() {
-  journal --lines 60
-  tail -n 5 "$chains"
+  journal | grep -v '^  ' | tail -n 60
+  tail -n 2 "$chains"
+  grep -s '"class":"alloc"' "$records" | head -n 2
 }
 
 property() { systemctl show --value --property "$1" gpuwhy; }

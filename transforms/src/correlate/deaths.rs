@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuwhy_model::{
-    Cause, Change, Culprit, Event, Link, LinkState, Mono, Pid, Process, ProcessEvent, Severity,
-    Symptom, Tid, text,
+    Body, Cause, Change, Culprit, End, Event, Link, LinkState, Mono, Pid, Process, ProcessEvent,
+    ProcessKey, Severity, Symptom, Tid, text,
 };
 
 use super::causes::Finding;
@@ -131,6 +131,26 @@ impl Death {
 }
 
 impl Deaths {
+    /// How a process has ended, whose last tick these events are of.
+    pub(super) fn end_of(&self, key: ProcessKey, tick: &[Arc<Event>]) -> End {
+        let mut end = End {
+            oom_killed: self.0.iter().any(|it| it.is_oom && it.process.key() == key),
+            ..End::default()
+        };
+        for event in tick {
+            match &event.body {
+                Body::ProcessEvent(it) if it.process.key() == key => match it.change {
+                    Change::Exit { exit_code, signal } => {
+                        (end.exit_code, end.signal) = (exit_code, signal)
+                    }
+                    change => end.oom_killed |= change == Change::OomKill,
+                },
+                _ => {}
+            }
+        }
+        end
+    }
+
     /// Points a stall at a worker or a peer that died as it began, within `step` or a few seconds. Says
     /// whether there is one.
     pub(super) fn explain(

@@ -7,7 +7,7 @@ use gpuwhy_model::{Event, Link, LinkState, Mono, Severity, Symptom, Tid};
 
 use super::causes::{self, show};
 use super::evidence::{Evidence, millis};
-use super::report::{Report, Verdict};
+use super::report::{Gist, Report, Verdict};
 use super::scene::{Period, Scene};
 
 /// The threads of the job and its descendants: first those in CUDA, then the busy ones, then the rest.
@@ -67,6 +67,10 @@ pub(super) struct StuckCall {
 impl StuckCall {
     pub(super) fn is_open(&self) -> bool {
         self.open.is_some()
+    }
+
+    pub(super) fn sent(&self) -> Option<&Gist> {
+        self.open.as_ref()?.1.sent()
     }
 
     pub(super) fn tick(&mut self, scene: &Scene<'_>) -> Option<Arc<Event>> {

@@ -114,6 +114,12 @@ impl Incident {
         self.onset.at..self.worst.at
     }
 
+    pub(super) fn lost_share(&self) -> f64 {
+        let (from, to) = (self.onset, self.worst);
+        let stretch = Stretch { from, to };
+        (stretch.excess(self.usual.baseline.unit) / stretch.seconds()).max(0.0)
+    }
+
     pub(super) fn sent(&self) -> Option<&Gist> {
         self.report.sent()
     }
@@ -176,7 +182,8 @@ impl Incident {
             stretch.from.at..stretch.to.at,
         );
         let waits_more = *measure == Measure::Overlap
-            || *measure == Measure::Work && scene.rhythm.waits_more(&baseline.when, &when);
+            || matches!(measure, Measure::Work | Measure::Steps)
+                && scene.rhythm.waits_more(&baseline.when, &when);
         let evidence = Evidence {
             is_stalled: self.is_stalled(scene),
             needless_waits: waits_more.then(|| scene.rhythm.waits_in(&when)),
@@ -382,7 +389,7 @@ impl Incident {
                     self.spikes.count
                 );
             }
-            (Symptom::Slowdown, Measure::Waits { .. }, _) => {
+            (Symptom::Slowdown, Measure::Waits { .. } | Measure::Steps, _) => {
                 format!("Steps went from {usual} to {now}")
             }
             (Symptom::Slowdown, Measure::Work, _) => {
@@ -397,7 +404,7 @@ impl Incident {
             (Symptom::Slowdown, ..) => {
                 format!("Launches went from one every {usual} to one every {now}")
             }
-            (_, Measure::Waits { .. }, _) => {
+            (_, Measure::Waits { .. } | Measure::Steps, _) => {
                 format!("No progress for {silence}, where a step takes {usual}")
             }
             _ => format!("No launch for {silence}, where there is one every {usual}"),

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuwhy_config::Correlate as Settings;
-use gpuwhy_model::{CudaActivity, Event, Mono, Process, State};
+use gpuwhy_model::{CudaActivity, End, Event, Mono, Process, Severity, State, Status, Symptom};
 
 use super::calls::Calls;
+use super::communicators::Communicators;
 use super::hang::StuckCall;
+use super::health::{Condition, Health};
 use super::incident::Ending;
 use super::rhythm::Rhythm;
 use super::scene::{Scene, Stage};
@@ -40,6 +42,9 @@ pub(super) struct Job {
     vigil: Vigil,
     stuck_call: StuckCall,
     starved: Starved,
+    health: Health,
+    /// When the phase began that excuses it.
+    excused_since: Option<Mono>,
 }
 
 impl Job {
@@ -54,6 +59,8 @@ impl Job {
             vigil: Vigil::new(event.at),
             stuck_call: StuckCall::default(),
             starved: Starved::default(),
+            health: Health::new(event, activity),
+            excused_since: None,
         }
     }
 
@@ -70,6 +77,7 @@ impl Job {
         );
     }
 
+    /// Says whether its `job_health` record is due.
     pub(super) fn tick(
         &mut self,
         event: &Arc<Event>,
@@ -77,7 +85,18 @@ impl Job {
         stage: &Stage,
         settings: &Settings,
         output: &mut Vec<Arc<Event>>,
-    ) {
+    ) -> bool {
+        let note = stage.notes.get(activity.process.key());
+        let phase = note.filter(|it| {
+            it.annotations.excuse().is_some() && event.at - it.phase_at < settings.longest_phase
+        });
+        if let Some(phase) = phase.filter(|_| self.excused_since.is_none()) {
+            self.excused_since = Some(phase.phase_at);
+            let scene = self.past.scene(stage, settings);
+            self.vigil.remember(&scene);
+            self.close(stage, settings, output);
+            self.starved = Starved::default();
+        }
         let (past, start) = (&mut self.past, event.at - activity.interval);
         if start > past.last_tick.at {
             past.rhythm
@@ -87,6 +106,8 @@ impl Job {
         }
         (past.process, past.last_tick) = (activity.process.clone(), event.clone());
         past.rhythm.record(activity, settings);
+        let step = note.and_then(|it| Some((it.annotations.step?, it.step_at)));
+        past.rhythm.record_step(step, event.at, settings);
         past.rhythm.record_work(event.at, |tid| {
             let timeline = stage.timelines.get(activity.process.pid);
             timeline.map_or(Duration::ZERO, |it| {
@@ -94,6 +115,17 @@ impl Job {
             })
         });
 
+        let is_due = self.health.tick(event, activity);
+        if phase.is_some() {
+            return is_due;
+        }
+        if let Some(since) = self.excused_since.take() {
+            for pace in past.rhythm.paces_mut() {
+                pace.skip_to(event.at);
+                pace.forget(&(since..event.at));
+            }
+            self.vigil.resume(event.at);
+        }
         let scene = past.scene(stage, settings);
         let ended = if self.stuck_call.is_open() {
             None
@@ -112,9 +144,44 @@ impl Job {
                 }
             }
         }
+        is_due
     }
 
-    pub(super) fn end(mut self, stage: &Stage, settings: &Settings, output: &mut Vec<Arc<Event>>) {
+    pub(super) fn health(
+        &mut self,
+        stage: &Stage,
+        settings: &Settings,
+        communicators: Option<&mut Communicators>,
+        end: Option<End>,
+    ) -> Arc<Event> {
+        let scene = self.past.scene(stage, settings);
+        let sent = self.vigil.sent().or(self.stuck_call.sent());
+        let sent = sent.or(self.starved.sent());
+        let status = match sent {
+            _ if self.excused_since.is_some() => Status::Excused,
+            Some(it) if (it.symptom, it.severity) == (Symptom::Stall, Severity::Info) => {
+                Status::Idle
+            }
+            None if !scene.rhythm.has_settled(scene.event.at, settings) => Status::WarmingUp,
+            _ => Status::Running,
+        };
+        let condition = Condition {
+            status,
+            incident: sent.map(|it| (it.symptom, it.cause)),
+            throttled: self.vigil.lost_to_throttling(),
+            annotations: (stage.notes.get(scene.process.key())).map(|it| &it.annotations),
+            communicators,
+            end,
+        };
+        self.health.record(&scene, condition)
+    }
+
+    pub(super) fn close(
+        &mut self,
+        stage: &Stage,
+        settings: &Settings,
+        output: &mut Vec<Arc<Event>>,
+    ) {
         let scene = self.past.scene(stage, settings);
         output.extend(
             [

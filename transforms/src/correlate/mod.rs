@@ -6,9 +6,11 @@
 
 mod calls;
 mod causes;
+mod communicators;
 mod deaths;
 mod evidence;
 mod hang;
+mod health;
 mod incident;
 mod job;
 mod pace;
@@ -31,9 +33,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuwhy_config::{Correlate as Settings, TransformSettings};
-use gpuwhy_model::{Body, CallClass, Change, CudaActivity, Event, Mono, Process, ProcessKey};
+use gpuwhy_model::{Body, CallClass, Change, CudaActivity, End, Event, Mono, Process, ProcessKey};
 
 use self::calls::Calls;
+use self::communicators::Communicators;
 use self::job::Job;
 use self::scene::Stage;
 use crate::Transform;
@@ -42,6 +45,8 @@ pub(crate) struct Correlate {
     settings: Settings,
     jobs: BTreeMap<ProcessKey, Job>,
     stage: Stage,
+    /// A process can have them before its first CUDA call is seen. Each with when it was last heard of.
+    communicators: BTreeMap<ProcessKey, (Mono, Communicators)>,
     /// The events of one tick, until it is sure that the ledger of that tick has come too.
     pending: Vec<Arc<Event>>,
     next_expiry: Mono,
@@ -58,6 +63,7 @@ impl Correlate {
             settings,
             jobs: BTreeMap::new(),
             stage: Stage::default(),
+            communicators: BTreeMap::new(),
             pending: Vec::new(),
             next_expiry: Mono::default(),
             evicted: 0,
@@ -65,7 +71,7 @@ impl Correlate {
     }
 
     fn settle(&mut self, output: &mut Vec<Arc<Event>>) {
-        let pending = std::mem::take(&mut self.pending);
+        let (pending, before) = (std::mem::take(&mut self.pending), output.len());
         for event in &pending {
             let Body::CudaActivity(activity) = &event.body else {
                 continue;
@@ -82,9 +88,12 @@ impl Correlate {
                 .jobs
                 .entry(key)
                 .or_insert_with(|| Job::new(event, activity));
-            job.tick(event, activity, &self.stage, &self.settings, output);
+            let is_due = job.tick(event, activity, &self.stage, &self.settings, output);
             if activity.exited {
-                self.end(key, output);
+                self.end(key, Some(self.stage.deaths.end_of(key, &pending)), output);
+            } else if is_due {
+                let communicators = self.communicators.get_mut(&key).map(|it| &mut it.1);
+                output.push(job.health(&self.stage, &self.settings, communicators, None));
             }
         }
         for event in &pending {
@@ -96,11 +105,18 @@ impl Correlate {
                 );
             }
         }
+        self.stage.notes.stamp(&mut output[before..]);
     }
 
-    fn end(&mut self, key: ProcessKey, output: &mut Vec<Arc<Event>>) {
-        if let Some(job) = self.jobs.remove(&key) {
-            job.end(&self.stage, &self.settings, output);
+    /// Without an `end`, it is only that no more is seen of it.
+    fn end(&mut self, key: ProcessKey, end: Option<End>, output: &mut Vec<Arc<Event>>) {
+        let mut communicators = self.communicators.remove(&key).map(|it| it.1);
+        if let Some(mut job) = self.jobs.remove(&key) {
+            let (stage, settings, before) = (&self.stage, &self.settings, output.len());
+            let last = end.map(|_| job.health(stage, settings, communicators.as_mut(), end));
+            job.close(stage, settings, output);
+            output.extend(last);
+            stage.notes.stamp(&mut output[before..]);
         }
     }
 
@@ -113,8 +129,10 @@ impl Correlate {
             .map(|(&key, _)| key)
             .collect();
         for key in gone {
-            self.end(key, output);
+            self.end(key, None, output);
         }
+        let is_kept = |key: &_, at| self.jobs.contains_key(key) || now - at <= Self::EXPIRY;
+        self.communicators.retain(|key, (at, _)| is_kept(key, *at));
         self.stage.timelines.expire(now);
         self.stage.surroundings.expire(now);
     }
@@ -156,6 +174,8 @@ impl Transform for Correlate {
             | Body::Ledger(_)
             | Body::ProcessEvent(_)
             | Body::ThreadStack(_)
+            | Body::Annotation(_)
+            | Body::Collectives(_)
             | Body::Host(_)
             | Body::Gpu(_)
             | Body::GpuProcess(_) => true,
@@ -175,9 +195,19 @@ impl Transform for Correlate {
             self.expire(event.at, output);
         }
         if let Some(process) = ended(event) {
-            return self.end(process.key(), output);
+            return self.end(process.key(), Some(End::default()), output);
         }
+        self.stage.notes.record(event);
         match &event.body {
+            Body::Annotation(_) => {}
+            Body::Collectives(record) => {
+                let key = record.process.key();
+                if self.communicators.len() < Self::MOST_JOBS || self.jobs.contains_key(&key) {
+                    let (at, communicators) = self.communicators.entry(key).or_default();
+                    *at = event.at;
+                    communicators.record(record);
+                }
+            }
             Body::CudaActivity(_) | Body::ProcessEvent(_) => self.pending.push(event.clone()),
             Body::ThreadStack(seen) => {
                 if let Some(timeline) = self.stage.timelines.get_mut(seen.process.pid) {
@@ -215,7 +245,7 @@ impl Transform for Correlate {
     fn finish(&mut self, output: &mut Vec<Arc<Event>>) {
         self.settle(output);
         while let Some(&key) = self.jobs.keys().next() {
-            self.end(key, output);
+            self.end(key, None, output);
         }
     }
 

@@ -188,6 +188,8 @@ impl Report {
             threads,
             summary,
             advice: finding.advice,
+            annotations: Default::default(),
+            ranks: None,
         };
         Arc::new(Event {
             id,

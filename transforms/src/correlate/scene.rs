@@ -12,6 +12,7 @@ use super::deaths::Deaths;
 use super::rhythm::Rhythm;
 use super::surroundings::{GpuState, Surroundings};
 use super::timeline::{Profile, Timelines};
+use crate::notes::Notes;
 
 /// What all jobs have in common.
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub(super) struct Stage {
     pub timelines: Timelines,
     pub surroundings: Surroundings,
     pub deaths: Deaths,
+    pub notes: Notes,
 }
 
 /// One job's view.

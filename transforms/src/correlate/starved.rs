@@ -9,7 +9,7 @@ use gpuwhy_model::{Cause, CudaActivity, Event, Mono, Severity, State, Symptom};
 use super::calls::Figure;
 use super::causes::{self, Finding, show};
 use super::evidence::{Evidence, Waits, seconds};
-use super::report::{Report, Verdict};
+use super::report::{Gist, Report, Verdict};
 use super::rhythm::Measure;
 use super::scene::{Period, Scene};
 
@@ -141,6 +141,10 @@ impl Starved {
             return self.close(scene, Report::NOW_USUAL);
         }
         report.review(scene.event, scene.process, verdict)
+    }
+
+    pub(super) fn sent(&self) -> Option<&Gist> {
+        self.open.as_ref()?.1.sent()
     }
 
     pub(super) fn close(&mut self, scene: &Scene<'_>, postscript: &str) -> Option<Arc<Event>> {

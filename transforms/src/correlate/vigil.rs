@@ -10,7 +10,7 @@ use gpuwhy_model::{Cause, Event, Mono, Severity, Symptom};
 use super::calls::Figure;
 use super::incident::{Ending, Incident, Usual};
 use super::pace::{Baseline, Stretch};
-use super::report::Verdict;
+use super::report::{Gist, Verdict};
 use super::rhythm::{Measure, Reach, Rhythm};
 use super::scene::{Period, Scene};
 use super::spikes::Spikes;
@@ -67,6 +67,33 @@ impl Vigil {
 
     pub(super) fn is_open(&self) -> bool {
         self.incident.is_some()
+    }
+
+    pub(super) fn sent(&self) -> Option<&Gist> {
+        self.incident.as_ref()?.sent()
+    }
+
+    /// As a share of the time.
+    pub(super) fn lost_to_throttling(&self) -> f64 {
+        let is_throttled = self.sent().is_some_and(|it| it.cause == Cause::GpuThrottle);
+        let incident = self.incident.as_ref().filter(|_| is_throttled);
+        incident.map_or(0.0, Incident::lost_share)
+    }
+
+    /// Keeps the baseline, for after a phase.
+    pub(super) fn remember(&mut self, scene: &Scene<'_>) {
+        let present = || {
+            let measure = scene.rhythm.measures(scene.settings).next()?;
+            let earlier = self.earlier_baseline(measure);
+            let rule = Rhythm::rule(measure, Reach::Long, earlier, scene.settings);
+            Some(self.usual(scene, measure, scene.rhythm.pace(measure).baseline(&rule)?))
+        };
+        let usual = self.incident.as_ref().map(|it| it.usual.clone());
+        self.earlier = usual.or_else(present).or(self.earlier.take());
+    }
+
+    pub(super) fn resume(&mut self, now: Mono) {
+        (self.spikes, self.calm, self.previous) = (Spikes::since(now), None, None);
     }
 
     /// Gives the time and the ending of an incident that has closed.

@@ -37,6 +37,8 @@ fn calls(process: Process, api: Api, function: &'static str) -> Body {
 
 fn chain(process: Process, severity: Severity, symptom: Symptom, cause: Cause) -> Body {
     Body::Chain(Box::new(Chain {
+        annotations: Default::default(),
+        ranks: None,
         other_causes: Vec::new(),
         period_ms: None,
         threads: Vec::new(),

@@ -36,6 +36,7 @@ use self::ledger::{Pool, Room, Usage};
 use self::oom::Failure;
 use self::operation::Operation;
 use crate::Transform;
+use crate::notes::Notes;
 
 /// In the order of their discriminants.
 const APIS: [Api; 2] = [Api::Driver, Api::Runtime];
@@ -63,6 +64,7 @@ pub(crate) struct Memory {
     /// Of all accounts, in each layer.
     usage: [Usage; 2],
     next_expiry: Mono,
+    notes: Notes,
     evicted: u64,
 }
 
@@ -80,6 +82,7 @@ impl Memory {
             gpus: Gpus::default(),
             usage: Default::default(),
             next_expiry: Mono::default(),
+            notes: Notes::default(),
             evicted: 0,
         }
     }
@@ -226,12 +229,15 @@ impl Transform for Memory {
             Body::CudaActivity(_) | Body::ProcessEvent(_) | Body::Gpu(_) | Body::GpuProcess(_) => {
                 true
             }
+            Body::Annotation(_) => true,
             Body::CudaCall(call) => call.class.is_memory(),
             _ => false,
         }
     }
 
     fn process(&mut self, event: &Arc<Event>, output: &mut Vec<Arc<Event>>) {
+        let before = output.len();
+        self.notes.record(event);
         match &event.body {
             Body::CudaCall(call) => self.call(event, call),
             Body::CudaActivity(activity) => self.tick(event, activity, output),
@@ -252,6 +258,7 @@ impl Transform for Memory {
         if event.at >= self.next_expiry {
             self.expire(event, output);
         }
+        self.notes.stamp(&mut output[before..]);
     }
 
     fn advance(&mut self, _: Mono, _: &mut Vec<Arc<Event>>) {}
@@ -263,10 +270,12 @@ impl Transform for Memory {
     }
 
     fn finish(&mut self, output: &mut Vec<Arc<Event>>) {
+        let before = output.len();
         while let Some((&key, account)) = self.accounts.first_key_value() {
             let latest = account.latest.clone();
             self.end(key, Ending::Stop, &latest, output);
         }
+        self.notes.stamp(&mut output[before..]);
     }
 
     fn evicted(&self) -> u64 {

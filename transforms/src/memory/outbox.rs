@@ -92,6 +92,8 @@ impl Outbox<'_> {
 
     fn chain(&mut self, incident: Incident, state: IncidentState, finding: Finding) {
         self.send(Body::Chain(Box::new(Chain {
+            annotations: Default::default(),
+            ranks: None,
             incident: incident.id,
             state,
             severity: finding.severity.max(incident.severity),

@@ -2,12 +2,14 @@
 
 mod names;
 mod options;
+mod source;
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
 pub use self::options::Options;
+pub use self::source::Consumer;
 use crate::{Secret, Tls, value};
 
 /// One JSON record a message, keyed by its job or else its host.

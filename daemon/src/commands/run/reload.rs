@@ -179,7 +179,7 @@ fn built_in_changes(first: &Config, new: &Config) -> anyhow::Result<Vec<String>>
     let pairs = || before.iter().zip(&after);
     ensure!(
         before.len() == after.len() && pairs().all(|(old, new)| old.is_continued_by(new)),
-        "adding, removing or renaming a `cuda` or `scheduler` source takes a restart"
+        "adding, removing or renaming a `cuda`, `scheduler` or `nccl` source takes a restart"
     );
     let mut keys = Vec::new();
     for (old, source) in pairs() {

@@ -41,7 +41,8 @@ use self::symbols::Planner;
 use self::threads::Followed;
 use self::totals::Totals;
 pub(crate) use self::trial::Trial;
-use crate::kernel::{Bell, Gauge, Kernel, Ring, Uprobes};
+use super::prober::Prober;
+use crate::kernel::{Bell, Kernel, Ring, Uprobes};
 use crate::stacks::{Stacks, Tracked};
 use crate::stamp;
 use crate::tracer::{Output, Processes, Tick};
@@ -99,29 +100,23 @@ impl CudaSource {
     pub(crate) fn new(
         settings: &Cuda,
         stacks: Option<&Symbolize>,
+        prober: &Prober,
         kernel: &mut Kernel,
     ) -> anyhow::Result<Self> {
-        let uprobes = kernel.uprobes(settings.attach)?;
-        if !uprobes.are_multi() {
-            tracing::info!("using single probes, on the essential CUDA functions only");
-        }
-        // A process can confine itself at any time, so none is safe.
-        let uretprobes = settings.uretprobes && uprobes.are_safe_under_seccomp();
-        if settings.uretprobes && !uretprobes {
-            tracing::warn!(
-                "this kernel's uretprobes can kill a process that has a seccomp filter, so none are used (update the kernel)"
-            );
-        }
-        let gauge = Gauge::new(kernel, &uprobes, uretprobes);
-        tracing::info!("{}", gauge.costs);
         let timer = Arc::new(kernel.cpu_timer()?);
         Ok(Self {
             stacks: stacks
                 .map(|it| Stacks::start(it, timer.clone(), kernel))
                 .transpose()?,
-            planner: Planner::new(gauge.costs, uprobes.are_multi(), uretprobes).into(),
-            uprobes: uprobes.into(),
-            tools: Tools::new(settings.overhead_budget, gauge, timer, kernel)?.into(),
+            planner: Planner::new(prober.placer(), prober.uprobes.are_multi()).into(),
+            uprobes: prober.uprobes.clone(),
+            tools: Tools::new(
+                settings.overhead_budget,
+                prober.gauge.clone(),
+                timer,
+                kernel,
+            )?
+            .into(),
             probed: BTreeMap::new(),
             alarms: Some(kernel.take_ring("ALARMS")?.with_bell()?),
             calls: kernel.take_ring("CALLS")?,

@@ -11,6 +11,7 @@ use super::symbols::{Planner, Symbol};
 use crate::discovery::{self, Sighting};
 use crate::kernel::{Links, Uprobes};
 use crate::procfs::Mapping;
+use crate::sources::prober::explain;
 
 /// Symbols that can only be detached together, by their place in the library's list.
 pub(super) struct Unit {
@@ -83,13 +84,4 @@ impl Probes {
         self.attached.extend(new?);
         Ok(())
     }
-}
-
-pub(super) fn explain(error: io::Error) -> anyhow::Error {
-    let fix = match error.raw_os_error() {
-        Some(libc::EPERM | libc::EACCES) => " (give gpuwhy CAP_SYS_ADMIN)",
-        Some(libc::EMFILE) => " (raise gpuwhy's limit on open files)",
-        _ => "",
-    };
-    anyhow::Error::new(error).context(format!("the kernel refused the probes{fix}"))
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use gpuwhy_ebpf::call::{Cookie, Traits};
+use gpuwhy_ebpf::call::Cookie;
 use gpuwhy_model::{Api, CallClass};
 use parking_lot::Mutex;
 
 use super::functions::{self, Row};
 use crate::discovery::{Elf, Export};
-use crate::kernel::{Costs, Site};
+use crate::kernel::Site;
 use crate::placement::{self, Needs, Placement, Spot};
+use crate::sources::prober::{Placer, Prober};
 
 /// One variant of a function.
 pub(super) struct Symbol {
@@ -31,10 +32,9 @@ pub(super) struct Symbol {
 type Version = ((u64, u64, u64, i64, i64), Api);
 
 pub(super) struct Planner {
-    costs: Costs,
+    placer: Placer,
     /// Whether to probe the functions that are not essential too.
     all_functions: bool,
-    uretprobes: bool,
     /// Jobs start by the hundred from the same few files. Emptied when full.
     known: Mutex<HashMap<Version, Arc<[Symbol]>>>,
 }
@@ -43,16 +43,14 @@ impl Planner {
     const MOST_KNOWN: usize = 64;
     /// Several times what any real library has.
     const MOST_SYMBOLS: usize = 1024;
-    const MOST_CODE_BYTES: u64 = 16 << 10;
     /// UCX, which is under MPI and NIXL, writes a jump of 5 or 12 bytes over the start of the
     /// functions that allocate and free.
     const PATCHED_BYTES: u64 = 12;
 
-    pub(super) fn new(costs: Costs, all_functions: bool, uretprobes: bool) -> Self {
+    pub(super) fn new(placer: Placer, all_functions: bool) -> Self {
         Self {
-            costs,
+            placer,
             all_functions,
-            uretprobes,
             known: Mutex::default(),
         }
     }
@@ -99,10 +97,7 @@ impl Planner {
                 arguments: function.arguments.len(),
                 keep_clear: if is_patched { Self::PATCHED_BYTES } else { 0 },
             };
-            let code = Some(export)
-                .filter(|export| export.size <= Self::MOST_CODE_BYTES)
-                .and_then(|export| elf.code(export));
-            let (entries, exits) = match placement::place(code.unwrap_or_default(), needs) {
+            let (entries, exits) = match placement::place(Prober::code(elf, export), needs) {
                 Placement::Proven { entries, exits } => (entries, Some(exits)),
                 Placement::Open { entries } => (entries, None),
                 Placement::Forwards(distance) => {
@@ -129,46 +124,8 @@ impl Planner {
         entries: &[Spot],
         exits: Option<&[Spot]>,
     ) -> Symbol {
-        let site = |spot: &Spot, traits, cost: Duration| Site {
-            offset: start + spot.offset,
-            cookie: Cookie {
-                traits: cookie.traits.and(traits),
-                depth: spot.depth,
-                cost: (cost.as_nanos() / u128::from(Cookie::COST_UNIT_NS))
-                    .try_into()
-                    .unwrap_or(u16::MAX),
-                ..cookie
-            },
-            uretprobe: false,
-        };
-        let plain = |spots: &[Spot], traits| -> Vec<_> {
-            let cost = |spot: &Spot| self.costs.of(spot.passage);
-            spots.iter().map(|it| site(it, traits, cost(it))).collect()
-        };
-        let uretprobe = |entry: &Spot| {
-            let spot = Spot {
-                depth: Site::UNWOUND,
-                ..*entry
-            };
-            Site {
-                uretprobe: true,
-                ..site(&spot, Traits::EXIT, self.costs.uretprobe)
-            }
-        };
-        let exits = match exits {
-            Some(exits) => plain(exits, Traits::EXIT),
-            None if self.uretprobes => entries.iter().map(uretprobe).collect(),
-            None => Vec::new(),
-        };
+        let (entries, exits) = self.placer.sites(start, cookie, entries, exits);
         let is_timed = !exits.is_empty();
-        let entries = plain(
-            entries,
-            if is_timed {
-                Traits::NONE
-            } else {
-                Traits::UNTIMED
-            },
-        );
         let usual_way = entries.first().into_iter().chain(exits.first());
         Symbol {
             row,
@@ -186,6 +143,7 @@ mod tests {
     use std::path::PathBuf;
 
     use super::*;
+    use crate::kernel::Costs;
 
     /// Each symbol's name and plan, and how far into it the first probe is.
     fn plan(library: &str, api: Api) -> Vec<(String, Symbol, u64)> {
@@ -193,7 +151,14 @@ mod tests {
         let file = File::open(PathBuf::from(folder).join(library)).unwrap();
         let elf = Elf::parse(&file).unwrap();
         let exports = elf.exports(&["cu", "__cuda"]).unwrap();
-        let symbols = Planner::new(Costs::ASSUMED, true, false).read(&elf, api);
+        let symbols = Planner::new(
+            Placer {
+                costs: Costs::ASSUMED,
+                uretprobes: false,
+            },
+            true,
+        )
+        .read(&elf, api);
         let named = |symbol: Symbol| {
             let first = symbol.sites.iter().map(|site| site.offset).min().unwrap();
             let holds = |it: &&Export| (it.offset..it.offset + it.size).contains(&first);

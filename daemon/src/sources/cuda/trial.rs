@@ -6,10 +6,10 @@ use anyhow::Context;
 use gpuwhy_model::CallClass;
 
 use super::CudaSource;
-use super::probes::explain;
 use super::symbols::Planner;
 use crate::discovery::{self, Sighting};
 use crate::kernel::Uprobes;
+use crate::sources::prober::explain;
 
 pub(crate) struct Trial {
     pub uprobes: Arc<Uprobes>,

@@ -3,6 +3,7 @@
 mod cpu;
 mod device;
 mod endings;
+mod ranks;
 mod waits;
 mod work;
 
@@ -17,7 +18,7 @@ macro_rules! scenarios {
     };
 }
 
-pub static FAULTS: [Scenario; 38] = scenarios![
+pub static FAULTS: [Scenario; 44] = scenarios![
     cpu::hog,
     cpu::hog_on_loader,
     cpu::hog_in_spikes,
@@ -56,4 +57,10 @@ pub static FAULTS: [Scenario; 38] = scenarios![
     endings::oom_kill,
     endings::peer_of_oom_kill,
     endings::loader_bus_error,
+    ranks::hog_on_rank,
+    ranks::rank_with_slow_loader,
+    ranks::rank_slow_from_the_start,
+    ranks::rank_collects_garbage,
+    ranks::rank_oom_killed,
+    ranks::extra_all_reduce,
 ];

@@ -88,6 +88,14 @@ impl Finding {
         }
     }
 
+    fn into_share(self) -> Share {
+        Share {
+            cause: self.cause,
+            explained_ms: millis(self.explained),
+            culprit: self.culprit,
+        }
+    }
+
     /// Whether it is done to the job. Any other cause may be a phase of the job's own.
     pub(super) fn is_imposed(&self) -> bool {
         use Cause::{CpuContention, CpuQuota, GpuThrottle, MemoryPressure};
@@ -176,6 +184,12 @@ impl Claim {
 
     fn main(&self) -> &End {
         &self.ends[0]
+    }
+
+    fn described(&self, evidence: &Evidence<'_>, rule: &Rule) -> Finding {
+        let mut finding = self.finding(evidence, rule.cause);
+        (rule.describe)(evidence, self, &mut finding);
+        finding
     }
 
     /// With the links of the main end, and that thread as the culprit.
@@ -273,23 +287,26 @@ pub(super) fn judge(evidence: &Evidence<'_>) -> Finding {
         .iter()
         .filter(|(_, claim)| claim.seconds >= evidence.lost / 10.0);
     let mut findings: Vec<_> = notable
-        .map(|(rule, claim)| {
-            let mut finding = claim.finding(evidence, rule.cause);
-            (rule.describe)(evidence, claim, &mut finding);
-            finding
-        })
+        .map(|(rule, claim)| claim.described(evidence, rule))
         .collect();
     let mut finding = match findings.first() {
         Some(first) if first.explained >= evidence.lost / 2.0 => findings.remove(0),
         _ => unknown::describe(evidence, unclaimed, &findings),
     };
-    let share = |it: Finding| Share {
-        cause: it.cause,
-        explained_ms: millis(it.explained),
-        culprit: it.culprit,
-    };
-    finding.others = findings.into_iter().map(share).collect();
+    finding.others = findings.into_iter().map(Finding::into_share).collect();
     finding
+}
+
+/// What each cause that matters takes of the first feeding thread's time.
+pub(super) fn shares(evidence: &Evidence<'_>) -> Vec<Share> {
+    let ends = evidence.feeders.first().map(|&it| walk::ends(evidence, it));
+    let claims = Account::new(evidence, ends.unwrap_or_default()).claims;
+    let notable = claims
+        .iter()
+        .filter(|it| it.1.seconds >= evidence.lost / 20.0);
+    notable
+        .map(|(rule, claim)| claim.described(evidence, rule).into_share())
+        .collect()
 }
 
 fn whole(is_claimed: bool) -> f64 {

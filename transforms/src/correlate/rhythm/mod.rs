@@ -1,6 +1,7 @@
 //! A job's rhythm: its waits and its launches, and the rules by which each is judged.
 
 mod judging;
+mod steps;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use gpuwhy_config::Correlate as Settings;
 use gpuwhy_model::{CallClass, CallInFlight, Caller, CudaActivity, Mono, Tally, Tid};
 
+use self::steps::Announced;
 use super::evidence::Waits;
 use super::pace::Pace;
 use super::period::Period;
@@ -17,6 +19,8 @@ use super::period::Period;
 /// What progress is counted in.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Measure {
+    /// Those that the job announces. While it does, they are the only measure.
+    Steps,
     Waits {
         per_step: u64,
     },
@@ -53,6 +57,9 @@ pub(super) struct Rhythm {
     launches: Pace,
     all_launches: Pace,
     work: Pace,
+    announced: Announced,
+    /// When it was first seen to get on.
+    began: Option<Mono>,
     period: Period,
     /// The waits that ended some launched work. Those without are copies, as when a model is loaded.
     steps: u64,
@@ -74,7 +81,7 @@ pub(super) struct Rhythm {
     /// Up to when launches, and waits, were last estimated.
     estimated_until: [Mono; 2],
     /// In each measure, before the last tick.
-    done_before: [u64; 4],
+    done_before: [u64; 5],
 }
 
 impl Rhythm {
@@ -113,6 +120,7 @@ impl Rhythm {
             estimate(sampling.launches).or(sum(|caller| caller.launches))
         };
         if let Some(launches) = launches {
+            self.began.get_or_insert(launches.last);
             self.launches.record(launches, None);
             self.all_launches.record(launches, None);
             self.last_kernels.clear();
@@ -209,7 +217,7 @@ impl Rhythm {
     pub(super) fn is_sampled(&self, measure: Measure) -> bool {
         match measure {
             Measure::Waits { .. } => self.waits_sampled,
-            Measure::Work => false,
+            Measure::Work | Measure::Steps => false,
             _ => self.launches_sampled,
         }
     }
@@ -221,6 +229,7 @@ impl Rhythm {
             Measure::Waits { .. } => waits > at,
             Measure::Launches | Measure::Overlap => launches > at,
             Measure::Work => true,
+            Measure::Steps => false,
         }
     }
 
@@ -276,6 +285,7 @@ impl Rhythm {
             Measure::Launches => 1,
             Measure::Overlap => 2,
             Measure::Work => 3,
+            Measure::Steps => 4,
         };
         self.pace(measure).done() > self.done_before[index]
     }
@@ -286,15 +296,17 @@ impl Rhythm {
             Measure::Launches => &self.launches,
             Measure::Overlap => &self.all_launches,
             Measure::Work => &self.work,
+            Measure::Steps => &self.announced.pace,
         }
     }
 
-    pub(super) fn paces_mut(&mut self) -> [&mut Pace; 4] {
+    pub(super) fn paces_mut(&mut self) -> [&mut Pace; 5] {
         [
             &mut self.waits,
             &mut self.launches,
             &mut self.all_launches,
             &mut self.work,
+            &mut self.announced.pace,
         ]
     }
 
@@ -361,11 +373,46 @@ impl Rhythm {
         let by_waits = self.is_warm(settings);
         let by_launches =
             self.launches.done() - if by_waits { self.launches_at_wait } else { 0 } >= warmup;
-        by_waits
+        let by_steps = self.announced.is_regular;
+        let inferred = by_waits
             .then_some(Measure::Waits { per_step })
             .into_iter()
             .chain((self.launches_sampled && !self.queries_sampled).then_some(Measure::Work))
             .chain(by_launches.then_some(Measure::Launches))
-            .chain(by_waits.then_some(Measure::Overlap))
+            .chain(by_waits.then_some(Measure::Overlap));
+        let announced = by_steps.then_some(Measure::Steps).into_iter();
+        announced.chain(inferred.filter(move |_| !by_steps))
+    }
+
+    /// Whether it is past its warm-up, or has run for so long that its peers should not still be waiting for that.
+    pub(super) fn has_settled(&self, now: Mono, settings: &Settings) -> bool {
+        let patience = Duration::from_secs(if self.steps == 0 { 10 } else { 60 });
+        self.is_warm(settings)
+            || self.announced.is_regular
+            || self.began.is_some_and(|it| now - it >= patience)
+    }
+
+    /// Steps and launches a second. Each is unknown for a job that has made none.
+    pub(super) fn present_rates(&self, when: &Range<Mono>) -> (Option<f64>, Option<f64>) {
+        let is_silent = self.silence(when.end) >= when.end - when.start;
+        let rate = |pace: &Pace, is_sampled: bool| {
+            let last = pace.since(Mono::default()).last()?;
+            // In the middle of a long step, the one before stands for it.
+            let is_overdue = (when.end - last.to.at).as_secs_f64() > 1.5 * last.seconds();
+            let has_stopped = is_overdue && (is_silent || !is_sampled);
+            let before = if has_stopped {
+                0.0
+            } else {
+                last.units() / last.seconds()
+            };
+            Some(pace.rate(when).unwrap_or(before))
+        };
+        let steps = match self.announced.is_regular {
+            true => rate(&self.announced.pace, false),
+            false => {
+                rate(&self.waits, self.waits_sampled).map(|it| it / self.waits_per_step() as f64)
+            }
+        };
+        (steps, rate(&self.all_launches, self.launches_sampled))
     }
 }

@@ -1,6 +1,8 @@
 //! Whole runs of made-up jobs through the transform, with no kernel.
 
+mod annotated;
 mod constructed;
+mod health;
 mod sampled;
 mod symptoms;
 mod world;

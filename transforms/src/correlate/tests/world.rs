@@ -47,6 +47,7 @@ impl Default for Step {
 }
 
 pub(super) struct World {
+    pub process: Process,
     correlate: Correlate,
     output: Vec<Arc<Event>>,
     random: fastrand::Rng,
@@ -94,6 +95,7 @@ impl World {
     pub(super) fn new(settings: Settings, seed: u64) -> Self {
         let (mut random, (caller, thread)) = (fastrand::Rng::with_seed(seed), idle());
         Self {
+            process: trainer(),
             correlate: Correlate::new(settings),
             output: Vec::new(),
             now: START,
@@ -243,7 +245,7 @@ impl World {
             ns,
         };
         thread.cpu_held_by.extend((ns > 0).then_some(hog));
-        let process = trainer();
+        let process = self.process.clone();
         self.ticks += 1;
         let readings = self.ticks.is_multiple_of(10).then(&mut self.readings);
         let bodies = [
@@ -263,29 +265,47 @@ impl World {
             }),
         ];
         for body in bodies.into_iter().chain(readings.into_iter().flatten()) {
-            let time = Timestamp::from_nanosecond(self.now.0.into()).unwrap();
-            let event = Event {
-                id: Id(self.now.0.into()),
-                at: self.now,
-                time,
-                host: "gpu-17".into(),
-                labels: Default::default(),
-                body,
-            };
-            self.correlate.process(&event.into(), &mut self.output);
+            self.send_body(body);
         }
         if self.watermarks {
             self.correlate.advance(self.now, &mut self.output);
         }
     }
 
+    /// Its `job_health` records so far.
+    pub(super) fn health(&self) -> Vec<serde_json::Value> {
+        let records = self
+            .output
+            .iter()
+            .map(|it| serde_json::to_value(it.record()).unwrap());
+        records.filter(|it| it["kind"] == "job_health").collect()
+    }
+
+    /// Sends an event about the job, whose `process` is filled in.
+    pub(super) fn send(&mut self, mut body: serde_json::Value) {
+        body["process"] = serde_json::to_value(&self.process).unwrap();
+        self.send_body(serde_json::from_value(body).unwrap());
+    }
+
+    fn send_body(&mut self, body: Body) {
+        let event = Event {
+            id: Id(self.now.0.into()),
+            at: self.now,
+            time: Timestamp::from_nanosecond(self.now.0.into()).unwrap(),
+            host: "gpu-17".into(),
+            labels: Default::default(),
+            body,
+        };
+        self.correlate.process(&event.into(), &mut self.output);
+    }
+
     /// Each chain, with the seconds from the start at which it was sent.
     pub(super) fn finish(mut self) -> Vec<(f64, Chain)> {
         self.correlate.finish(&mut self.output);
         let chain = |event: &Arc<Event>| match &event.body {
-            Body::Chain(chain) => ((event.at - START).as_secs_f64(), (**chain).clone()),
-            other => panic!("{other:?}"),
+            Body::Chain(chain) => Some(((event.at - START).as_secs_f64(), (**chain).clone())),
+            _ => None,
         };
-        self.output.iter().map(chain).collect()
+        self.output.iter().filter_map(chain).collect()
     }
 }

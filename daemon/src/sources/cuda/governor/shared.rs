@@ -22,7 +22,7 @@ use crate::stamp;
 /// What all processes' governors use.
 pub(in crate::sources::cuda) struct Tools {
     budget: Mutex<Budget>,
-    pub(super) gauge: Gauge,
+    pub(super) gauge: Arc<Gauge>,
     pub(super) timer: Arc<CpuTimer>,
     tables: Tables,
     probed_since: Table<HistogramKey, u64>,
@@ -31,7 +31,7 @@ pub(in crate::sources::cuda) struct Tools {
 impl Tools {
     pub(in crate::sources::cuda) fn new(
         budget: Budget,
-        gauge: Gauge,
+        gauge: Arc<Gauge>,
         timer: Arc<CpuTimer>,
         kernel: &Kernel,
     ) -> Result<Self, kernel::Error> {

@@ -16,8 +16,9 @@ use super::reading::{Reading, Span};
 use super::sampled::Sampled;
 use super::{Report, Shared};
 use crate::sources::cuda::functions::Row;
-use crate::sources::cuda::probes::{self, Unit};
+use crate::sources::cuda::probes::Unit;
 use crate::sources::cuda::spin::Landmarks;
+use crate::sources::prober;
 use crate::{procfs, stamp};
 
 enum End {
@@ -112,7 +113,7 @@ impl Watch {
         if let Err(End::Failed(error)) = result
             && !procfs::has_ended(process.pid)
         {
-            let error = probes::explain(error);
+            let error = prober::explain(error);
             tracing::warn!(
                 "calls in {} ({}) go unseen from now on: {error:#}",
                 process.comm,
