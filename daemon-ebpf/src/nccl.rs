@@ -68,7 +68,8 @@ impl Totals {
 
     #[inline(always)]
     pub fn add(&mut self, operation: u8, bytes: u64) {
-        let index = usize::from(operation);
+        // So that the register whose bound is tested is the one that is used.
+        let index = core::hint::black_box(usize::from(operation));
         if let Some((calls, sum)) = self.calls.get_mut(index).zip(self.bytes.get_mut(index)) {
             (*calls, *sum) = (*calls + 1, sum.wrapping_add(bytes));
         }

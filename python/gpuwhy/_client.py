@@ -15,6 +15,7 @@ from contextlib import suppress
 DEFAULT_PATH = "/run/gpuwhy/annotations.sock"
 # In seconds. A step's number counts the steps since the last one sent, so none is lost.
 _BETWEEN_STEPS = 0.02
+_BETWEEN_LABELS = 0.03
 _BETWEEN_CONNECTS = 1.0
 _MOST_LABELS = 32
 
@@ -49,7 +50,7 @@ class Client:
     def set_phase(self, name: str | None) -> None:
         with suppress(Exception):
             phase = _clip(name, 32) if name else None
-            if phase != self.phase:
+            if phase != self.phase or time.monotonic() >= self._next_repeat:
                 self.phase = phase
                 self._flush()
 
@@ -62,14 +63,15 @@ class Client:
                 elif key and (key in self._labels or len(self._labels) < _MOST_LABELS):
                     self._labels[key] = _clip(value, 256)
         with suppress(Exception):
-            self._flush()
+            if time.monotonic() >= self._next_labels:
+                self._flush()
 
     def _begin(self) -> None:
         """Also after a fork, since the daemon knows a process by its connection."""
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._is_wanted = False
-        self._next_step = self._next_connect = 0.0
+        self._next_step = self._next_repeat = self._next_connect = self._next_labels = 0.0
         self._disconnect()
 
     def _disconnect(self) -> None:
@@ -84,6 +86,7 @@ class Client:
         if self._pid != os.getpid():
             self._begin()
         self._next_step = time.monotonic() + _BETWEEN_STEPS
+        self._next_repeat = time.monotonic() + _BETWEEN_CONNECTS
         self._is_wanted = True
         # Whoever has the lock sends this too.
         while self._is_wanted and self._lock.acquire(blocking=False):
@@ -93,7 +96,9 @@ class Client:
             except BlockingIOError:
                 pass
             except OSError:
+                # A daemon that has restarted is tried at once. `_next_connect` ends the loop.
                 self._disconnect()
+                self._is_wanted = True
             finally:
                 self._lock.release()
 
@@ -118,9 +123,12 @@ class Client:
             self._unsent = self._unsent[to.send(self._unsent, socket.MSG_NOSIGNAL) :]
 
     def _news(self) -> bytes:
-        told, labels = self._told_labels, dict(self._labels)
+        now, told = time.monotonic(), self._told_labels
+        labels = dict(self._labels) if now >= self._next_labels else told
         self._told_labels = labels
         changed = [name for name in {**told, **labels} if told.get(name) != labels.get(name)]
+        # After a burst, labels wait for a later call, so that the daemon need drop none.
+        self._next_labels = max(self._next_labels, now - 1) + len(changed) * _BETWEEN_LABELS
         # Removals make room first. Each has a line of its own, since lines have a limit.
         changed.sort(key=lambda name: name in labels)
         lines = [_line({"labels": {name: labels.get(name)}}) for name in changed]

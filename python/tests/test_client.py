@@ -60,9 +60,8 @@ class ClientTest(unittest.TestCase):
         self.client.set_phase("eval")
         for number in (5, 6):
             server = self.listen()
-            for _ in range(2):
-                self.now += 2
-                self.client.step(number)
+            self.now += 2
+            self.client.step(number)
             peer = self.accept(server)
             wanted = [{"labels": {"run": "7"}}, {"step": number, "phase": "eval"}]
             self.assertEqual(self.lines(peer)[:2], wanted)
@@ -77,6 +76,17 @@ class ClientTest(unittest.TestCase):
         lines = self.lines(self.accept(server))
         self.assertLessEqual(len(lines), 52)
         self.assertEqual(lines[-1], {"step": 1000, "phase": "eval"})
+
+    def test_fast_labels_stay_within_the_daemons_limit_and_the_last_is_sent(self) -> None:
+        server = self.listen()
+        for number in range(1000):
+            self.now += 0.001
+            self.client.label(loss=number)
+        self.now += 1
+        self.client.step()
+        lines = self.lines(self.accept(server))
+        self.assertLess(len(lines), 200)
+        self.assertEqual(lines[-2], {"labels": {"loss": "999"}})
 
     def test_a_daemon_that_reads_nothing_holds_up_nothing_and_later_gets_whole_lines(self) -> None:
         server = self.listen()

@@ -37,8 +37,8 @@ pub trait Transform: Send {
     /// Takes other settings, and keeps all that it has learnt. Those of another type change nothing.
     fn reconfigure(&mut self, _settings: &TransformSettings) {}
 
-    /// The jobs whose memo has changed since the last call, each with its new one.
-    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<Memo>)> {
+    /// The jobs whose memo has changed since the last call, each with its new one and whether that is of an open incident.
+    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<(Memo, bool)>)> {
         Vec::new()
     }
 

@@ -3,6 +3,8 @@
 //!
 //! A collective returns once it is queued, so its way out says nothing and has no probe.
 
+use core::hint::black_box;
+
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use aya_ebpf::programs::ProbeContext;
 use gpuwhy_ebpf::Loss;
@@ -20,24 +22,33 @@ const MOST_DEVICES: i32 = 16;
 /// The most stack that `ncclBcast` takes to pass its call on.
 const BCAST_FRAME: u64 = 64;
 
-/// The first seven.
+/// The first seven. All are read before one is chosen, since the verifier takes no computed offset into a context.
 #[inline(always)]
-fn argument(context: &ProbeContext, hit: &Hit, index: u8) -> u64 {
+fn arguments(context: &ProbeContext, hit: &Hit) -> [u64; 8] {
     let register = |index| context.arg::<u64>(index).unwrap_or(0);
-    // Each register is read before one is chosen, since the verifier takes no computed offset into a context.
-    let all = core::hint::black_box([
+    let seventh = if cfg!(bpf_target_arch = "x86_64") {
+        UserMemory.word(hit.stack_pointer + 8)
+    } else {
+        register(6)
+    };
+    black_box([
         register(0),
         register(1),
         register(2),
         register(3),
         register(4),
         register(5),
-    ]);
-    match all.get(usize::from(index)) {
-        Some(&value) => value,
-        None if cfg!(bpf_target_arch = "x86_64") => UserMemory.word(hit.stack_pointer + 8),
-        None => register(6),
-    }
+        seventh,
+        0,
+    ])
+}
+
+/// By masks, since older verifiers lose track of the bounds of an index.
+#[inline(always)]
+fn pick(arguments: &[u64; 8], index: u8) -> u64 {
+    let chosen = black_box(1_u64 << (index & 7));
+    let masked = |place: usize| arguments[place] & (chosen >> place & 1).wrapping_neg();
+    masked(1) | masked(2) | masked(3) | masked(4) | masked(5) | masked(6)
 }
 
 #[inline(always)]
@@ -65,7 +76,8 @@ fn key(hit: &Hit, handle: u64) -> Key {
 #[inline(always)]
 fn collective(hit: &Hit, context: &ProbeContext) {
     let (mut operation, count_at) = (hit.cookie.function, hit.cookie.variant >> 4);
-    let handle = argument(context, hit, hit.cookie.variant & 15);
+    let arguments = arguments(context, hit);
+    let handle = pick(&arguments, hit.cookie.variant & 15);
     let Some(totals) = find_or_make(
         &COMMUNICATORS,
         &key(hit, handle),
@@ -79,15 +91,12 @@ fn collective(hit: &Hit, context: &ProbeContext) {
         (operation, totals.bcast_at) = (action::BROADCAST, hit.stack_pointer);
     } else if operation == action::BROADCAST
         && bcast_at.wrapping_sub(hit.stack_pointer) <= BCAST_FRAME
-        && context.arg::<u64>(0) == context.arg(1)
+        && arguments[0] == arguments[1]
     {
         return;
     }
-    let size = type_bytes(argument(context, hit, count_at + 1) as u32);
-    totals.add(
-        operation,
-        argument(context, hit, count_at).wrapping_mul(size),
-    );
+    let size = type_bytes(pick(&arguments, count_at + 1) as u32);
+    totals.add(operation, pick(&arguments, count_at).wrapping_mul(size));
 }
 
 #[inline(always)]
@@ -95,15 +104,7 @@ fn create(hit: &Hit, context: &ProbeContext) {
     let Some(call) = find_or_make(&CREATIONS, &hit.tid, Loss::CommunicatorTableFull) else {
         return;
     };
-    let argument = |index| context.arg::<u64>(index).unwrap_or(0);
-    let words = core::hint::black_box([
-        argument(0),
-        argument(1),
-        argument(2),
-        argument(3),
-        argument(4),
-    ]);
-    let [first, second, third, fourth, fifth] = words;
+    let [first, second, third, fourth, fifth, ..] = arguments(context, hit);
     let none = u64::MAX;
     let (output, parent, id_at, rank, size) = match hit.cookie.function {
         // The id is passed by value: on x86-64 on the stack, and on arm64 through a pointer to a copy.
@@ -134,10 +135,14 @@ fn created(hit: &Hit, result: i32) {
     };
     let count = match call.action as u8 {
         _ if result != 0 && result != IN_PROGRESS => 0,
-        action::INIT_ALL => call.size.min(MOST_DEVICES),
+        action::INIT_ALL => call.size,
         _ => 1,
     };
-    for _ in 0..count {
+    for index in 0..MOST_DEVICES {
+        // The verifier must see the constant as the bound.
+        if index >= black_box(count) {
+            break;
+        }
         let event = Created {
             at: hit.now,
             key: key(hit, UserMemory.word(call.output)),

@@ -189,13 +189,12 @@ fn load_program(
         )
     };
     load(&mut []).map_err(|error| {
-        let mut log = vec![0; 1 << 20];
+        // Kernels before 6.4 keep the start of a log that does not fit, and the reason is at its end.
+        let mut log = vec![0; 64 << 20];
         let _ = load(&mut log);
-        Error::unloadable(
-            name,
-            error,
-            String::from_utf8_lossy(&log).trim_end_matches('\0'),
-        )
+        let length = log.iter().position(|&it| it == 0).unwrap_or(log.len());
+        let end = &log[length.saturating_sub(1 << 16)..length];
+        Error::unloadable(name, error, &String::from_utf8_lossy(end))
     })
 }
 

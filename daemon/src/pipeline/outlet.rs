@@ -13,8 +13,9 @@ const END: Batch = Batch {
     events: Vec::new(),
 };
 
-/// By job: what transforms leave for a source that shares its jobs with other daemons.
-pub(crate) type Memos = Arc<Mutex<BTreeMap<Arc<str>, Memo>>>;
+/// By job: what transforms leave for a source that shares its jobs with other daemons, and whether it is
+/// of an open incident.
+pub(crate) type Memos = Arc<Mutex<BTreeMap<Arc<str>, (Memo, bool)>>>;
 
 #[derive(Default)]
 struct Wiring {

@@ -8,6 +8,10 @@ mod x86;
 
 /// How the kernel gets past a probe, which decides what it costs.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(
+    not(any(test, target_arch = "x86_64")),
+    expect(dead_code, reason = "only x86-64 is decoded")
+)]
 pub(crate) enum Passage {
     Emulated,
     Stepped,

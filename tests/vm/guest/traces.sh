@@ -3,7 +3,10 @@
 # shellcheck source=tests/vm/guest/lib.sh
 . /test/lib.sh
 
-explain() { tail -n 30 /tmp/log /tmp/chains; }
+explain() {
+  tail -n 30 /tmp/log /tmp/chains || true
+  ! grep -q 'rejects the program' /tmp/log || gpuwhy run --log-level debug --duration 1s 2>&1 | tail -n 40
+}
 
 is_running() {
   grep -q 'is running' /tmp/log && return

@@ -81,7 +81,8 @@ impl Health {
         let (step_rate, launch_rate) = rhythm.present_rates(&when);
         let mut communicators = condition.communicators;
         let mut health = JobHealth {
-            process: scene.process.clone(),
+            process: (communicators.as_ref())
+                .map_or_else(|| scene.process.clone(), |it| it.place(scene.process)),
             interval: when.end - when.start,
             mono_ns: event.at,
             status: condition.status,
@@ -104,6 +105,9 @@ impl Health {
             end: condition.end,
         };
         self.account(scene, when, condition.throttled, &mut health);
+        if condition.status == Status::Excused {
+            health.status = Status::Excused;
+        }
         health.cause = condition.incident.map_or(health.cause, |it| it.1);
         let detail = format!("health {}", health.end.is_some());
         let mut record = Event {

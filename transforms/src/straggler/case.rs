@@ -83,7 +83,12 @@ impl Finding {
         Self {
             labels: member.labels.clone(),
             annotations: member.annotations(),
-            ..Self::new(member.host.clone(), member.process(), (id, time), symptom)
+            ..Self::new(
+                member.host.clone(),
+                member.health.process.clone(),
+                (id, time),
+                symptom,
+            )
         }
     }
 
@@ -107,17 +112,25 @@ impl Finding {
     }
 
     fn gist(&self) -> Gist {
-        (
-            self.symptom,
-            self.cause,
-            self.culprit.as_ref().map(|it| it.pid),
-            self.own_incident.is_some(),
-        )
+        Gist {
+            symptom: self.symptom,
+            cause: self.cause,
+            rank: self.process.identity.rank,
+            culprit: self.culprit.as_ref().map(|it| it.pid),
+            has_own_chain: self.own_incident.is_some(),
+        }
     }
 }
 
 /// What must change for an open incident to be sent again.
-type Gist = (Symptom, Cause, Option<Pid>, bool);
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Gist {
+    symptom: Symptom,
+    cause: Cause,
+    rank: Option<u32>,
+    culprit: Option<Pid>,
+    has_own_chain: bool,
+}
 
 /// It is stored with a consumer group's offsets, so a field may be added, with a default, and none may change.
 #[derive(Serialize, Deserialize)]
@@ -147,6 +160,12 @@ pub(super) struct Case {
     /// The job's seconds since the rank was last late, and the longest such time after which it was again.
     calm_for: f64,
     longest_calm: f64,
+}
+
+impl Note {
+    pub(super) fn is_open(&self) -> bool {
+        self.sent.is_some()
+    }
 }
 
 impl Case {
@@ -186,7 +205,7 @@ impl Case {
                 process.comm.clone(),
                 process.identity.rank,
             ),
-            sent: self.sent.map(|it| (it.0, it.1)),
+            sent: self.sent.map(|it| (it.symptom, it.cause)),
             end: self.finding.end,
         }
     }
@@ -221,7 +240,10 @@ impl Case {
             incident: note.incident,
             lost: note.lost_ms as f64 / 1e3,
             count: note.count,
-            sent: note.sent.map(|_| (symptom, cause, Some(Pid(0)), false)),
+            sent: note.sent.map(|_| Gist {
+                rank: None,
+                ..finding.gist()
+            }),
             ..Self::new(finding, 0.0)
         }
     }
@@ -249,10 +271,9 @@ impl Case {
         now: &Now<'_>,
         output: &mut Vec<Arc<Event>>,
     ) -> &'a mut Self {
-        // In a hang, the new analyser may know a rank that has gone only by its number.
+        // A job has one hang, whichever rank it turns out to be due to.
         let is_same = |it: &Self| {
-            it.key() == finding.key()
-                || it.is_hang() && it.finding.process.identity.rank == finding.process.identity.rank
+            it.key() == finding.key() || it.is_hang() && finding.symptom == Symptom::Hang
         };
         let other = slot.take_if(|it| !is_same(it));
         output.extend(other.and_then(|it| it.close(now, "")));
@@ -269,7 +290,14 @@ impl Case {
     ) {
         let case = Self::about(slot, &finding, silent, now, output);
         (case.lost, case.count) = (case.lost.max(silent * f64::from(count)), count);
-        if finding.process.pid != Pid(0) || case.finding.process.pid == Pid(0) {
+        // A new analyser knows the ranks that have gone only by their numbers.
+        let named = case.finding.process.identity.rank;
+        let is_vaguer = finding.process.pid == Pid(0)
+            && (finding.process.identity.rank == named
+                || named.is_some_and(|it| finding.also.contains(&it)));
+        if is_vaguer {
+            case.finding.is_due = finding.is_due;
+        } else {
             case.finding = finding;
         }
         output.extend(case.review(now));
@@ -287,10 +315,10 @@ impl Case {
             slot.take_if(|it| it.is_hang())
                 .and_then(|it| it.close(now, " The job runs again.")),
         );
-        // An open incident gives way to another rank only once that one is sure.
+        // An open incident gives way to another rank only by closing in its own time.
         let yields = |it: &Finding| {
             slot.as_ref()
-                .is_none_or(|case| case.sent.is_none() || it.is_due || case.key() == it.key())
+                .is_none_or(|case| case.sent.is_none() || case.key() == it.key())
         };
         match verdict {
             Verdict::Late(finding, cost) if yields(&finding) => {
@@ -330,8 +358,19 @@ impl Case {
         let is_news = match self.sent {
             None => self.finding.is_due,
             // The rank's own incident may close before this one does, and that is no news.
-            Some(sent) if sent == gist || sent == (gist.0, gist.1, gist.2, true) => false,
-            Some(sent) if sent.0 != gist.0 => self.finding.is_due,
+            Some(sent)
+                if [
+                    gist,
+                    Gist {
+                        has_own_chain: true,
+                        ..gist
+                    },
+                ]
+                .contains(&sent) =>
+            {
+                false
+            }
+            Some(sent) if sent.symptom != gist.symptom => self.finding.is_due,
             Some(_) => self.doubt == Some(gist),
         };
         self.doubt = Some(gist);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpuwhy_model::{
-    Cause, Collective, Communicator, End, Identity, Link, LinkState, Pid, Process, Symptom, Tid,
-    text,
+    Cause, Collective, Communicator, End, Identity, Link, LinkState, Pid, Process, Status, Symptom,
+    Tid, text,
 };
 
 use super::case::{Finding, Now};
@@ -32,23 +32,27 @@ pub(super) fn find(roll: &Roll<'_>, is_hung: bool) -> Option<Finding> {
     if died.is_some() || !is_hung {
         return died;
     }
-    // A rank that is stuck or gone is behind on its collectives too, and that is not its fault.
-    let suspects = [disagreeing(roll), stuck(roll)];
-    let is_stuck = |it: &Finding| {
-        suspects[1]
-            .as_ref()
-            .is_some_and(|stuck| stuck.key() == it.key())
-    };
-    let [disagreeing, stuck] = suspects.clone();
-    match disagreeing {
-        Some(it) if is_stuck(&it) => stuck.map(|stuck| Finding {
-            summary: format!("{} {}", it.summary, stuck.summary),
+    // One rank's checkpoint makes the others wait for as long as it takes.
+    if roll.present().any(|it| it.health.status == Status::Excused) {
+        return None;
+    }
+    let gone = || ended(roll, |_| true).or_else(|| missing(roll));
+    match (disagreeing(roll), stuck(roll)) {
+        (Some((behind, _)), Some(stuck)) if behind.key() == stuck.key() => Some(Finding {
+            summary: format!("{} {}", behind.summary, stuck.summary),
             ..stuck
         }),
-        found => (found.or_else(|| ended(roll, |_| true)))
-            .or(stuck)
-            .or_else(|| missing(roll)),
+        (Some((found, Quarrel::Content)), _) => Some(found),
+        // A rank that goes in the middle of a collective leaves some of the others further on than the rest.
+        (Some((found, Quarrel::Count)), _) => gone().or(Some(found)),
+        (None, stuck) => stuck.or_else(gone),
     }
+}
+
+/// What ranks disagree on.
+enum Quarrel {
+    Count,
+    Content,
 }
 
 fn ended(roll: &Roll<'_>, counts: fn(End) -> bool) -> Option<Finding> {
@@ -103,7 +107,9 @@ impl Finding {
 
 /// One of at most half of the ranks, which does not wait for the device while the others do.
 fn stuck(roll: &Roll<'_>) -> Option<Finding> {
-    let silent = roll.present().filter(|it| it.health.silent_ns > 0);
+    let silent = roll
+        .present()
+        .filter(|it| it.health.silent_ns > 0 && it.health.status != Status::Unknown);
     let (stuck, waiting): (Vec<_>, Vec<_>) = silent.partition(|it| it.busy() > 0.5);
     let member = stuck.first().filter(|_| stuck.len() <= waiting.len())?;
     let mut finding = Finding::of(member, Symptom::Hang);
@@ -192,7 +198,7 @@ fn numbered(communicator: &Communicator, number: u64) -> Option<Collective> {
     communicator.latest.iter().rev().nth(back).copied()
 }
 
-fn disagreeing(roll: &Roll<'_>) -> Option<Finding> {
+fn disagreeing(roll: &Roll<'_>) -> Option<(Finding, Quarrel)> {
     let mut by_id = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for member in roll.present() {
         for it in member.communicators.iter().filter(|it| !it.partial) {
@@ -248,12 +254,17 @@ fn disagreeing(roll: &Roll<'_>) -> Option<Finding> {
         ),
         None => format!("made other collectives than {peers}, among the first {both}"),
     };
-    Some(Finding {
+    let quarrel = match differing {
+        None if own.sequence != usual.sequence => Quarrel::Count,
+        _ => Quarrel::Content,
+    };
+    let finding = Finding {
         cause: Cause::Device,
         explained: 1.0,
         summary: format!("The job has stopped, since {} {what}.", member.name()),
         advice: "Every rank must make the same collectives in the same order. Look for one under a condition that differs by rank, such as logging with `sync_dist`, or for data of uneven length.".into(),
         also: fewest.iter().skip(1).take(Finding::MOST_ALSO).map(|it| it.0.rank).collect(),
         ..Finding::of(member, Symptom::Hang)
-    })
+    };
+    Some((finding, quarrel))
 }

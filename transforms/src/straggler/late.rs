@@ -40,7 +40,7 @@ impl Norm {
     const SIGMA: f64 = 1.4826;
     /// A rank that waits for less of its time than this holds its GPU up.
     const HOST_BOUND: f64 = 1.0 / 3.0;
-    const SAME_RATE: f64 = 0.75;
+    const SAME_RATE: f64 = 0.85;
 
     fn of(ranks: &[&Member], messages_are_waits: bool, settings: &Settings) -> Self {
         let middle =

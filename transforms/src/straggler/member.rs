@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpuwhy_model::{
     Annotations, Cause, Chain, Communicator, Event, Id, IncidentState, JobHealth, Labels, Mono,
-    Process, ProcessKey, Status, Symptom, Timestamp,
+    ProcessKey, Status, Symptom, Timestamp,
 };
 
 pub(super) type Key = (Arc<str>, ProcessKey);
@@ -33,13 +33,9 @@ pub(super) struct Member {
     pub communicators: Vec<Communicator>,
 }
 
-/// Processes that a launcher's one task has started all inherit its number, so NCCL's may be the truer.
+/// A rank's helpers inherit its number, and launch nothing.
 pub(super) fn rank(health: &JobHealth) -> Option<u32> {
-    let identity = &health.process.identity;
-    let nccl = health.communicator.as_ref();
-    let nccl = nccl
-        .filter(|it| identity.rank.is_none() || it.size > identity.world_size.or(Some(u32::MAX)));
-    nccl.and_then(|it| it.rank).or(identity.rank)
+    health.launch_rate.and(health.process.identity.rank)
 }
 
 /// Whether it can be why a rank is late. Every peer of that rank has a chain that cannot.
@@ -80,12 +76,12 @@ impl Member {
     pub(super) fn update(&mut self, event: &Event, health: &JobHealth) {
         if health.silent_ns == 0 {
             self.communicators = Vec::new();
-            self.rank = rank(health).unwrap_or(self.rank);
         } else if let Some(new) = &health.communicator {
             self.communicators.retain(|it| it.id != new.id);
             self.communicators.truncate(Self::MOST_COMMUNICATORS - 1);
             self.communicators.push(new.clone());
         }
+        self.rank = rank(health).unwrap_or(self.rank);
         self.health.clone_from(health);
         (self.labels, self.record) = (event.labels.clone(), (event.id, event.time, event.at));
         self.delivered += self.seconds();
@@ -109,16 +105,6 @@ impl Member {
             .as_ref()
             .map(|it| &it.1)
             .filter(|it| it.cause == cause)
-    }
-
-    /// With the rank by which it is compared.
-    pub(super) fn process(&self) -> Process {
-        let mut process = self.health.process.clone();
-        if process.identity.rank != Some(self.rank) {
-            let identity = Arc::make_mut(&mut process.identity);
-            (identity.rank, identity.world_size) = (Some(self.rank), None);
-        }
-        process
     }
 
     pub(super) fn annotations(&self) -> Annotations {

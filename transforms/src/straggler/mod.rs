@@ -175,11 +175,12 @@ impl Transform for Straggler {
         }
     }
 
-    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<Memo>)> {
+    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<(Memo, bool)>)> {
         let memo = |job: &Arc<str>| {
             let notes = Vec::from_iter(self.jobs.get(job)?.iter().filter_map(World::note));
             let text = serde_json::to_string(&notes).ok();
-            text.filter(|_| !notes.is_empty()).map(Memo::from)
+            text.filter(|_| !notes.is_empty())
+                .map(|it| (it.into(), notes.iter().any(Note::is_open)))
         };
         let changed = std::mem::take(&mut self.changed).into_iter();
         changed.map(|job| (job.clone(), memo(&job))).collect()

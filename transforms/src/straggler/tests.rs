@@ -73,7 +73,7 @@ impl Fleet {
     fn send_health(&mut self, rank: u32, second: u64, fields: Option<Value>) {
         let usual = json!({
             "kind": "job_health", "process": self.process(rank), "interval_ns": 1_000_000_000, "mono_ns": second,
-            "status": "running", "step_rate": 10,
+            "status": "running", "step_rate": 10, "launch_rate": 100 * rank + 1,
         });
         if let Some(body) = fields.and_then(|it| with(Some(usual), it)) {
             self.send(rank, body);
@@ -476,6 +476,7 @@ fn a_successor_opens_the_same_incident_even_if_its_memo_is_from_before_that_was_
         .run(1, |rank, _| late_if(rank == 1))
         .straggler
         .take_memos();
+    let memos = Vec::from_iter(memos.into_iter().map(|(job, memo)| (job, memo.unwrap().0)));
     first.run(2, |rank, _| late_if(rank == 1));
     let mut second = Fleet {
         second: 8,
@@ -537,4 +538,32 @@ fn records_of_extreme_values_cause_no_panic() {
         }))
     });
     assert!(!fleet.chains().is_empty());
+}
+
+#[test]
+fn a_hang_stays_one_incident_when_the_blame_moves_and_a_lost_host_comes_before_uneven_counts() {
+    let mut fleet = Fleet::calm(4);
+    let counts =
+        |rank: u32| json!({"communicator": {"id": "0x1", "sequence": 9 + u32::from(rank == 0)}});
+    fleet.run(14, |rank, _| hung(counts(rank)).filter(|_| rank != 3));
+    assert_eq!(fleet.named(), [(0, true), (3, true)]);
+    assert_eq!(fleet.chains()[0].incident, fleet.hang().incident);
+}
+
+#[test]
+fn peers_that_wait_out_a_ranks_checkpoint_do_not_get_it_named() {
+    let saving = json!({"status": "excused", "symptom": null, "waiting_ns": 0});
+    let record = |rank, _| hung(if rank == 0 { saving.clone() } else { json!({}) });
+    assert_eq!(Fleet::calm(4).run(20, record).named(), []);
+}
+
+#[test]
+fn a_helper_that_launches_nothing_is_no_rank_and_one_good_second_ends_no_incident() {
+    let helper = json!({"status": "warming_up", "launch_rate": null});
+    let mut fleet = Fleet::new(5);
+    fleet.run(30, |rank, second| match rank {
+        4 => with(well(), helper.clone()),
+        _ => late_if(rank >= 2 && (rank, second) != (2, 15)),
+    });
+    assert_eq!(fleet.named(), [(2, true)]);
 }

@@ -75,14 +75,19 @@ impl Board {
             }
             Some(Target::Process(pid)) => pid,
         };
-        let found = process(pid).ok_or_else(|| gone(&format!("process {pid}")))?;
-        // The pid may have gone to another process between the two readings.
-        if may_annotate(sender.uid, procfs::uids(pid))
-            && process(pid).is_some_and(|it| it.key() == found.key())
-        {
-            return Ok(found);
+        process(pid).ok_or_else(|| gone(&format!("process {pid}")))
+    }
+
+    /// A sender's own process may have become a setuid one, and any pid may have gone to another.
+    fn authorize(uid: u32, key: ProcessKey) -> Result<(), Refusal> {
+        let (pid, uids) = (key.pid, procfs::uids(key.pid));
+        if process(pid).is_none_or(|it| it.key() != key) {
+            Err((Loss::Malformed, format!("process {pid} has ended")))
+        } else if may_annotate(uid, uids) {
+            Ok(())
+        } else {
+            Err((Loss::Forbidden, format!("process {pid} is another user's")))
         }
-        Err((Loss::Forbidden, format!("process {pid} is another user's")))
     }
 
     /// Gives the processes for which something has changed.
@@ -104,9 +109,13 @@ impl Board {
                 "too many processes have annotations".into(),
             ));
         }
-        let old = old.unwrap_or_default();
+        let (is_known, old) = (old.is_some(), old.unwrap_or_default());
         let annotations = request.apply(&old).map_err(|it| (Loss::Malformed, it))?;
         let is_handed_down = (&old.phase, &old.labels) != (&annotations.phase, &annotations.labels);
+        // A job's own steps come fifty times a second, and are not worth three files of `/proc` each.
+        if is_handed_down || !is_known || request.pid.is_some() {
+            Self::authorize(uid, key)?;
+        }
         let mut changed = Vec::from_iter((old != annotations).then_some(process));
         self.entries.insert(key, Entry { uid, annotations });
         let heirs = self.heirs.values().filter(|it| {

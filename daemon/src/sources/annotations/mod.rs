@@ -54,6 +54,8 @@ impl Server {
     const LINES_OF_USER: f64 = 2000.0;
     /// Beyond this, even dropping would cost too much, and the user's connections are not read.
     const BYTES_OF_USER: f64 = 8e6;
+    /// What a line or a read counts as besides its bytes.
+    const HANDLING: usize = 100;
     const CONNECTIONS_OF_USER: usize = 128;
     const CONNECTIONS: usize = 1024;
     const TICK: Duration = Duration::from_millis(100);
@@ -167,7 +169,12 @@ impl Server {
         for (&index, _) in read.iter().zip(&ready).rev().filter(|it| *it.1) {
             let uid = connections[index].sender.uid;
             match connections[index].read(|connection, line| self.take(connection, line)) {
-                Some(bytes) => self.users.entry(uid).or_default().bytes.spend(bytes),
+                Some(bytes) => self
+                    .users
+                    .entry(uid)
+                    .or_default()
+                    .bytes
+                    .spend(bytes + Self::HANDLING),
                 None => drop(connections.swap_remove(index)),
             }
         }
@@ -215,6 +222,7 @@ impl Server {
             stamp::now(),
             self.users.entry(connection.sender.uid).or_default(),
         );
+        user.bytes.spend(Self::HANDLING);
         if connection
             .allowance
             .is_spent(Self::LINES_OF_CONNECTION, now)

@@ -99,15 +99,14 @@ impl ConsumerContext for Group {
         };
         match rebalance {
             Rebalance::Assign(list) => {
-                let stored = (list.count() > 0)
-                    .then(|| consumer.committed_offsets((*list).clone(), self.timeout));
+                let ask = || consumer.committed_offsets((*list).clone(), self.timeout);
+                let stored = (list.count() > 0).then(|| ask().or_else(|_| ask()));
                 let stored = stored.transpose().unwrap_or_else(|error| {
                     tracing::warn!("{} cannot read its group's open incidents, so they may be opened again: {error}", self.name);
                     None
                 });
                 let (mut offsets, mut handover) = (self.offsets.lock(), Handover::default());
                 for entry in stored.as_ref().unwrap_or(list).elements() {
-                    // rdkafka panics at metadata that is not UTF-8, which brokers do not hand out.
                     let memos = offsets.assign(entry.partition(), entry.metadata(), stamp::now());
                     handover.resumed.extend(memos);
                 }

@@ -130,22 +130,28 @@ impl Offsets {
     /// What has changed since it was last given: each partition with its offset and metadata.
     pub(super) fn due(
         &mut self,
-        memos: &BTreeMap<Arc<str>, Memo>,
+        memos: &BTreeMap<Arc<str>, (Memo, bool)>,
         now: Mono,
     ) -> Vec<(i32, i64, String)> {
-        let mut due = Vec::new();
+        let (mut due, mut ranked) = (Vec::new(), Vec::from_iter(memos));
+        ranked.sort_by_key(|(_, (_, is_open))| !is_open);
         for (&number, partition) in &mut self.partitions {
             partition
                 .jobs
                 .retain(|job, seen| now - *seen < Self::JOB_EXPIRY || memos.contains_key(job));
             let mut room = Metadata::MOST_BYTES - 32;
-            let own = memos.iter().filter(|memo| {
-                partition.jobs.contains_key(memo.0)
-                    && room
-                        .checked_sub(serde_json::to_vec(memo).map_or(usize::MAX, |it| it.len() + 1))
-                        .inspect(|&left| room = left)
-                        .is_some()
-            });
+            let own = ranked
+                .iter()
+                .map(|(job, (memo, _))| (*job, memo))
+                .filter(|memo| {
+                    partition.jobs.contains_key(memo.0)
+                        && room
+                            .checked_sub(
+                                serde_json::to_vec(memo).map_or(usize::MAX, |it| it.len() + 1),
+                            )
+                            .inspect(|&left| room = left)
+                            .is_some()
+                });
             let metadata = Metadata {
                 gpuwhy: Metadata::VERSION,
                 memos: own.map(|(job, memo)| (job.clone(), memo.clone())).collect(),
@@ -196,13 +202,16 @@ mod tests {
         let mut offsets = Offsets::default();
         let memos = Vec::from_iter((0..100).map(|it| (format!("slurm:{it}"), "\"".repeat(100))));
         let stored = serde_json::json!({"gpuwhy": 1, "memos": memos}).to_string();
-        let memos = BTreeMap::from_iter(offsets.assign(0, &stored, Mono(0)));
+        let memos = offsets.assign(0, &stored, Mono(0)).into_iter();
+        let memos = BTreeMap::from_iter(
+            memos.map(|(job, memo)| (job.clone(), (memo, &*job == "slurm:99"))),
+        );
         assert_eq!(memos.len(), 100);
         offsets.add(0, 0, None);
         offsets.depart();
         offsets.settle();
         let (_, _, written) = offsets.due(&memos, Mono(0)).remove(0);
-        assert!((3700..4096).contains(&written.len()));
+        assert!((3700..4096).contains(&written.len()) && written.contains("slurm:99"));
         assert_eq!(offsets.assign(0, &written, Mono(0)).len(), 18);
         assert_eq!(offsets.assign(0, "another program's", Mono(0)), []);
     }

@@ -396,7 +396,9 @@ impl Rhythm {
     pub(super) fn present_rates(&self, when: &Range<Mono>) -> (Option<f64>, Option<f64>) {
         let is_silent = self.silence(when.end) >= when.end - when.start;
         let rate = |pace: &Pace, is_sampled: bool| {
-            let last = pace.since(Mono::default()).last()?;
+            let Some(last) = pace.since(Mono::default()).last() else {
+                return pace.latest().map(|_| 0.0);
+            };
             // In the middle of a long step, the one before stands for it.
             let is_overdue = (when.end - last.to.at).as_secs_f64() > 1.5 * last.seconds();
             let has_stopped = is_overdue && (is_silent || !is_sampled);
