@@ -11,7 +11,7 @@ linked=$(cargo tree --locked --package gpuwhy --edges normal,no-proc-macro --pre
 cargo metadata --locked --format-version 1 --filter-platform "$host" |
   jq --raw-output --arg linked "$linked" '
     .packages[] | "\(.name) v\(.version)" as $crate
-    | select(.source and (.name == "openssl-src" or ($crate | IN($linked | splits("\n")))))
+    | select(.source and (.name == "openssl-src" or ($crate | IN($linked | split("\n")[]))))
     | [$crate, .license // "see below", (.manifest_path | rtrimstr("/Cargo.toml"))] | @tsv' |
   while IFS=$'\t' read -r crate licence folder; do
     printf '\n======== %s (%s)\n' "$crate" "$licence"

@@ -47,8 +47,8 @@ mentions() {
   grep -E -- "$pattern" /tmp/mentions || ! cat /tmp/mentions
 }
 
-# has_record FILE KIND CONDITION. The last line may be half written.
-has_record() { grep "\"kind\":\"$2\"" "$1" | jq -enR "any(inputs | fromjson?; $3)"; }
+# has_record FILE KIND CONDITION. The last line may be half written. In jq 1.6, a `?` inside `any` spoils its answer.
+has_record() { grep "\"kind\":\"$2\"" "$1" | jq -enR "[inputs | fromjson?] | any($3)"; }
 
 # start_job SIMULATOR [COMMAND...]: sets `job` to the pid of a paused trainer on CPU 1, which COMMAND runs.
 start_job() {
@@ -89,7 +89,7 @@ plant_hog() {
 expect_named_stack() {
   tell_job churn-every 1
   await "an allocation has a named stack" has_record "$1" cuda_call \
-    ".process.pid == $job and .class == \"alloc\" and any(.stack[]?; .function == \"borrow_scratch\" and .line > 0)"
+    ".process.pid == $job and .class == \"alloc\" and any((.stack // [])[]; .function == \"borrow_scratch\" and .line > 0)"
   tell_job churn-every 0
 }
 
