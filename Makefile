@@ -37,7 +37,7 @@ package:
 test-install:
 	@scripts/test-install.sh
 
-# SUITE=trixie boots Debian 13 in place of 12.
+# SUITE names another Debian release to boot than 12.
 test-package:
 	@tests/vm/package.sh
 
