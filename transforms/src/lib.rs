@@ -16,6 +16,9 @@ use std::sync::Arc;
 use gpuwhy_config::TransformSettings;
 use gpuwhy_model::{Event, Memo, Mono};
 
+/// A job, with its new memo and whether that is of an open incident.
+pub type MemoChange = (Arc<str>, Option<(Memo, bool)>);
+
 /// Its output must depend on the events alone, not on when or how often `advance` is called.
 pub trait Transform: Send {
     /// Which events it has a use for. Others stay out of its queue, and so cannot crowd these out.
@@ -37,8 +40,8 @@ pub trait Transform: Send {
     /// Takes other settings, and keeps all that it has learnt. Those of another type change nothing.
     fn reconfigure(&mut self, _settings: &TransformSettings) {}
 
-    /// The jobs whose memo has changed since the last call, each with its new one and whether that is of an open incident.
-    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<(Memo, bool)>)> {
+    /// The jobs whose memo has changed since the last call.
+    fn take_memos(&mut self) -> Vec<MemoChange> {
         Vec::new()
     }
 

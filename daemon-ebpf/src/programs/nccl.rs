@@ -149,7 +149,7 @@ fn created(hit: &Hit, result: i32) {
             call: *call,
         };
         // The handle may be that of an earlier one, whose end was not seen.
-        let _ = COMMUNICATORS.remove(&event.key);
+        let _ = COMMUNICATORS.remove(event.key);
         if event.key.handle != 0
             && let Some(totals) =
                 find_or_make(&COMMUNICATORS, &event.key, Loss::CommunicatorTableFull)
@@ -159,7 +159,7 @@ fn created(hit: &Hit, result: i32) {
         send(&NCCL_EVENTS, &event, Loss::CommunicatorRingFull);
         (call.output, call.rank) = (call.output + 8, call.rank + 1);
     }
-    let _ = CREATIONS.remove(&hit.tid);
+    let _ = CREATIONS.remove(hit.tid);
 }
 
 #[inline(always)]
@@ -178,5 +178,5 @@ fn destroy(hit: &Hit, handle: u64) {
         }
         None => lose(Loss::CommunicatorRingFull),
     }
-    let _ = COMMUNICATORS.remove(&key);
+    let _ = COMMUNICATORS.remove(key);
 }

@@ -6,7 +6,7 @@
 chains=/var/log/gpuwhy/chains.jsonl
 records=/var/log/gpuwhy/site.jsonl
 
-journal() { journalctl --boot --unit gpuwhy --output cat --no-pager "$@"; }
+journal() { journalctl --boot --unit gpuwhy --output cat --no-pager; }
 
 explain() {
   journal | grep -v '^  ' | tail -n 60

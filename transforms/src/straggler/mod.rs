@@ -16,11 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuwhy_config::{Straggler as Settings, TransformSettings};
-use gpuwhy_model::{Body, Event, Handover, JobHealth, Memo, Mono, Process, Timestamp};
+use gpuwhy_model::{Body, Event, Handover, JobHealth, Mono, Process, Timestamp};
 
 use self::case::{Note, Now};
 use self::world::World;
-use crate::Transform;
+use crate::{MemoChange, Transform};
 
 pub(crate) struct Straggler {
     settings: Settings,
@@ -175,7 +175,7 @@ impl Transform for Straggler {
         }
     }
 
-    fn take_memos(&mut self) -> Vec<(Arc<str>, Option<(Memo, bool)>)> {
+    fn take_memos(&mut self) -> Vec<MemoChange> {
         let memo = |job: &Arc<str>| {
             let notes = Vec::from_iter(self.jobs.get(job)?.iter().filter_map(World::note));
             let text = serde_json::to_string(&notes).ok();
