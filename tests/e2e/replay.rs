@@ -81,6 +81,7 @@ fn a_capture_of_format_version_1_still_names_its_hog() {
             "cuda_call",
             "cuda_calls",
             "host",
+            "job_health",
             "process_event",
             "thread_time"
         ]
