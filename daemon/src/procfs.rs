@@ -28,9 +28,13 @@ pub(crate) fn tids(pid: Pid) -> impl Iterator<Item = Tid> {
     numbered_entries(format!("/proc/{pid}/task")).map(Tid)
 }
 
-/// The numbers in a line of a thread's `status`.
 fn status(pid: Pid, tid: Tid, field: &str) -> Option<Vec<u32>> {
-    let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;
+    status_numbers(format!("/proc/{pid}/task/{tid}/status"), field)
+}
+
+/// The numbers in a line of a `status` file.
+pub(crate) fn status_numbers(file: impl AsRef<Path>, field: &str) -> Option<Vec<u32>> {
+    let status = fs::read(file).ok()?;
     let status = String::from_utf8_lossy(&status);
     let numbers = status.lines().find_map(|line| line.strip_prefix(field))?;
     numbers

@@ -1,6 +1,5 @@
 //! Puts together what a process's cgroups, environment and user say about it.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,13 +8,12 @@ use gpuwhy_model::{Identity, Pid};
 use super::cgroups::Paths;
 use super::kubelet::Pod;
 use super::variables::Variables;
+use crate::procfs;
 
 /// The real user. Reading it never waits for the process.
 pub(super) fn uid(root: &Path, pid: Pid) -> Option<u32> {
-    let status = fs::read(root.join(format!("proc/{pid}/status"))).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-    ids.split_whitespace().next()?.parse().ok()
+    let ids = procfs::status_numbers(root.join(format!("proc/{pid}/status")), "Uid:")?;
+    ids.first().copied()
 }
 
 /// All but its GPUs. The host's user database can take any time to answer.
@@ -67,6 +65,8 @@ pub(super) fn identity(root: &Path, pid: Pid, variables: &Variables, host: &str)
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use serde_json::{Value, json};
 
     use super::*;

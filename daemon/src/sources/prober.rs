@@ -9,7 +9,7 @@ use gpuwhy_ebpf::call::{Cookie, Traits};
 
 use crate::discovery::{Elf, Export};
 use crate::kernel::{self, Costs, Gauge, Kernel, Site, Uprobes};
-use crate::placement::Spot;
+use crate::placement::{self, Needs, Placement, Spot};
 
 pub(crate) struct Prober {
     pub uprobes: Arc<Uprobes>,
@@ -53,12 +53,22 @@ impl Prober {
             uretprobes: self.uretprobes,
         }
     }
+}
 
-    /// Empty if it is too long to decode.
-    pub(crate) fn code<'a>(elf: &'a Elf<'_>, export: &Export) -> &'a [u8] {
-        const MOST_BYTES: u64 = 16 << 10;
-        let code = (export.size <= MOST_BYTES).then(|| elf.code(export));
-        code.flatten().unwrap_or_default()
+/// The ways into a function, and its ways out if all are known. `None` if it only jumps to an offset that `is_probed`.
+pub(crate) fn spots(
+    elf: &Elf<'_>,
+    export: &Export,
+    needs: Needs,
+    is_probed: impl Fn(u64) -> bool,
+) -> Option<(Vec<Spot>, Option<Vec<Spot>>)> {
+    const MOST_CODE_BYTES: u64 = 16 << 10;
+    let code = (export.size <= MOST_CODE_BYTES).then(|| elf.code(export));
+    match placement::place(code.flatten().unwrap_or_default(), needs) {
+        Placement::Proven { entries, exits } => Some((entries, Some(exits))),
+        Placement::Open { entries } => Some((entries, None)),
+        Placement::Forwards(by) if is_probed(export.offset.wrapping_add_signed(by)) => None,
+        Placement::Forwards(_) => Some((vec![Spot::SYMBOL], None)),
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
-use gpuwhy_model::{Event, Loss};
+use gpuwhy_model::{Event, JobHealth, Loss};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::BaseRecord;
 
@@ -72,12 +72,9 @@ impl From<Code> for Refusal {
 
 impl Request {
     pub(super) fn push(&mut self, event: &Event) -> io::Result<()> {
-        let job = event
-            .process()
-            .and_then(|process| process.identity.job.as_deref());
+        let job = (event.process()).map_or(&event.host, |it| JobHealth::job(it, &event.host));
         let start = self.bytes.len();
-        self.bytes
-            .extend_from_slice(job.unwrap_or(&event.host).as_bytes());
+        self.bytes.extend_from_slice(job.as_bytes());
         let key = start..self.bytes.len();
         json::line(event, &mut self.bytes)?;
         self.waiting.push_back(Message {

@@ -12,6 +12,7 @@ use gpuwhy_model::{
 use super::causes;
 use super::communicators::Communicators;
 use super::evidence::{Evidence, millis, seconds};
+use super::idle::Idle;
 use super::scene::{Period, Scene};
 use super::timeline::ThreadSum;
 
@@ -30,10 +31,7 @@ pub(super) struct Health {
     since: Mono,
     /// The second of the last record, by the wall clock.
     second: i64,
-    /// From the ends of waits to the next launches, and for how many waits that is known.
-    idle_ns: (u64, u64),
-    /// The mean of the latest interval that had any.
-    idle_after_wait: f64,
+    idle: Idle,
 }
 
 /// A job's ranks report at the same moment, as far as their clocks agree, and other jobs at others.
@@ -56,17 +54,13 @@ impl Health {
         Self {
             since: event.at - activity.interval,
             second: second(event),
-            idle_ns: (0, 0),
-            idle_after_wait: 0.0,
+            idle: Idle::default(),
         }
     }
 
     /// Takes in a tick, and says whether a record is due.
     pub(super) fn tick(&mut self, event: &Event, activity: &CudaActivity) -> bool {
-        for (ns, waits) in activity.callers.iter().filter_map(|it| it.idle_ns) {
-            let (sum, count) = &mut self.idle_ns;
-            (*sum, *count) = (sum.saturating_add(ns), count.saturating_add(waits));
-        }
+        self.idle.add(activity);
         std::mem::replace(&mut self.second, second(event)) != self.second
             && event.at - self.since >= Duration::from_millis(300)
     }
@@ -74,9 +68,6 @@ impl Health {
     pub(super) fn record(&mut self, scene: &Scene<'_>, condition: Condition<'_>) -> Arc<Event> {
         let Scene { event, rhythm, .. } = scene;
         let when = std::mem::replace(&mut self.since, event.at)..event.at;
-        if let (ns, waits @ 1..) = std::mem::take(&mut self.idle_ns) {
-            self.idle_after_wait = seconds(ns / waits);
-        }
         let silence = Some(rhythm.silence(event.at)).filter(|&it| it >= Duration::from_secs(1));
         let (step_rate, launch_rate) = rhythm.present_rates(&when);
         let mut communicators = condition.communicators;
@@ -124,12 +115,13 @@ impl Health {
     }
 
     fn account(
-        &self,
+        &mut self,
         scene: &Scene<'_>,
         when: Range<Mono>,
         throttled: f64,
         health: &mut JobHealth,
     ) {
+        let idle_after_wait = self.idle.take_mean();
         let (none, length) = (Period::default(), health.interval.as_secs_f64());
         let fed_since =
             when.start - Duration::from_nanos(health.silent_ns) - Duration::from_secs(10);
@@ -162,7 +154,7 @@ impl Health {
         if scene.rhythm.are_queries_sampled() && !evidence.during.polling.contains_key(&tid) {
             health.status = Status::Unknown;
         }
-        let idle = self.idle_after_wait * scene.rhythm.rates(&when).0 * length;
+        let idle = idle_after_wait * scene.rhythm.rates(&when).0 * length;
         health.waiting_ns = nanos(waited);
         health.device_idle_ns = nanos(idle.min(length - waited));
 

@@ -11,6 +11,7 @@ mod deaths;
 mod evidence;
 mod hang;
 mod health;
+mod idle;
 mod incident;
 mod job;
 mod pace;

@@ -8,17 +8,11 @@ use gpuwhy_model::{Cause, CudaActivity, Event, Mono, Severity, State, Symptom};
 
 use super::calls::Figure;
 use super::causes::{self, Finding, show};
-use super::evidence::{Evidence, Waits, seconds};
+use super::evidence::{Evidence, Waits};
+use super::idle::Idle;
 use super::report::{Gist, Report, Verdict};
 use super::rhythm::Measure;
 use super::scene::{Period, Scene};
-
-/// A third of `starved_after`. All three must be bad, so that a slow start does not count.
-struct Part {
-    from: Mono,
-    /// From the ends of waits to the next launches, and for how many waits that is known.
-    idle_ns: (u64, u64),
-}
 
 /// Bad parts in a row.
 struct Run {
@@ -37,10 +31,10 @@ struct Look {
 
 #[derive(Default)]
 pub(super) struct Starved {
-    part: Option<Part>,
+    /// When the present part began: a third of `starved_after`. All three must be bad, so that a slow start does not count.
+    part_from: Option<Mono>,
     run: Option<Run>,
-    /// The mean of the latest part that had any. While launches are sampled, few waits show it.
-    idle_after_wait: f64,
+    idle: Idle,
     good_parts: u32,
     has_been_well: bool,
     /// Whether the present run has been closed for having lasted.
@@ -65,29 +59,18 @@ impl Starved {
         if scene.rhythm.has_no_progress() {
             return None;
         }
-        let new = || Part {
-            from: now,
-            idle_ns: (0, 0),
-        };
-        let part = self.part.get_or_insert_with(new);
-        for (ns, waits) in activity.callers.iter().filter_map(|it| it.idle_ns) {
-            part.idle_ns = (
-                part.idle_ns.0.saturating_add(ns),
-                part.idle_ns.1.saturating_add(waits),
-            );
-        }
-        if now - part.from < settings.starved_after / Self::PARTS {
+        let from = *self.part_from.get_or_insert(now);
+        self.idle.add(activity);
+        if now - from < settings.starved_after / Self::PARTS {
             return None;
         }
-        let part = std::mem::replace(part, new());
+        self.part_from = Some(now);
         if is_explained && self.open.is_none() {
+            self.idle.skip();
             self.run = None;
             return None;
         }
-        if let (ns, waits @ 1..) = part.idle_ns {
-            self.idle_after_wait = seconds(ns / waits);
-        }
-        let look = look(scene, &(part.from..now), self.idle_after_wait);
+        let look = look(scene, &(from..now), self.idle.take_mean());
         let least = settings.starved_ratio / (1.0 + settings.starved_ratio);
         // Waits in the loop make the two take turns, so neither is idle for much more than half of the time.
         let is_bad = |it: &Look| {
@@ -112,12 +95,12 @@ impl Starved {
         };
         self.good_parts = 0;
         let run = self.run.get_or_insert(Run {
-            from: part.from,
+            from,
             parts: 0,
             idle: 0.0,
         });
         run.parts = run.parts.saturating_add(1);
-        run.idle += look.idle * (now - part.from).as_secs_f64();
+        run.idle += look.idle * (now - from).as_secs_f64();
         // Otherwise it has been reported as a slowdown, and the GPU's own figures show it too.
         let is_news = !self.has_been_well || look.utilization.is_some_and(|it| it >= Self::BUSY);
         let is_due = run.parts >= Self::PARTS

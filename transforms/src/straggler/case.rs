@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use gpuwhy_config::Straggler as Settings;
 use gpuwhy_model::{
-    Annotations, Body, Cause, Chain, Comm, Culprit, End, Event, Id, Identity, IncidentState,
-    Labels, Link, Mono, Pid, Process, Ranks, Severity, Symptom, Timestamp, text,
+    Body, Cause, Chain, Comm, End, Event, Id, Identity, IncidentState, Mono, Pid, Process, Ranks,
+    Severity, Symptom, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
+use super::finding::{Finding, Gist};
 use super::late::Verdict;
-use super::member::{Key, Member};
+use super::member::Key;
 
 pub(super) struct Now<'a> {
     pub at: Mono,
@@ -26,110 +27,6 @@ impl<'a> Now<'a> {
             settings,
         }
     }
-}
-
-/// What one round says of the rank at fault.
-#[derive(Clone)]
-pub(super) struct Finding {
-    pub host: Arc<str>,
-    pub labels: Labels,
-    pub process: Process,
-    pub annotations: Annotations,
-    /// The rank's latest record, and the time by its clock.
-    pub record: (Id, Timestamp),
-    pub symptom: Symptom,
-    /// Whether it is sure enough to be sent.
-    pub is_due: bool,
-    pub cause: Cause,
-    pub culprit: Option<Culprit>,
-    /// As a share of the loss.
-    pub explained: f64,
-    pub links: Vec<Link>,
-    pub threads: Vec<Link>,
-    pub own_incident: Option<Id>,
-    pub also: Vec<u32>,
-    pub end: Option<End>,
-    pub summary: String,
-    pub advice: String,
-}
-
-impl Finding {
-    pub(super) const MOST_ALSO: usize = 32;
-
-    fn new(host: Arc<str>, process: Process, record: (Id, Timestamp), symptom: Symptom) -> Self {
-        Self {
-            host,
-            labels: Labels::default(),
-            process,
-            annotations: Annotations::default(),
-            record,
-            symptom,
-            is_due: false,
-            cause: Cause::Unknown,
-            culprit: None,
-            explained: 0.0,
-            links: Vec::new(),
-            threads: Vec::new(),
-            own_incident: None,
-            also: Vec::new(),
-            end: None,
-            summary: String::new(),
-            advice: String::new(),
-        }
-    }
-
-    pub(super) fn of(member: &Member, symptom: Symptom) -> Self {
-        let (id, time, _) = member.record;
-        Self {
-            labels: member.labels.clone(),
-            annotations: member.annotations(),
-            ..Self::new(
-                member.host.clone(),
-                member.health.process.clone(),
-                (id, time),
-                symptom,
-            )
-        }
-    }
-
-    /// Takes the cause from the rank's own chain.
-    pub(super) fn adopt(&mut self, chain: &Chain) {
-        (self.cause, self.culprit) = (chain.cause, chain.culprit.clone());
-        (self.links, self.threads) = (chain.links.clone(), chain.threads.clone());
-        self.explained = (chain.explained_ms as f64 / chain.lost_ms.max(1) as f64).min(1.0);
-        self.own_incident = Some(chain.incident);
-        self.summary += &format!(" There: {}", chain.summary);
-        self.advice.clone_from(&chain.advice);
-    }
-
-    pub(super) fn key(&self) -> Key {
-        (self.host.clone(), self.process.key())
-    }
-
-    pub(super) fn name(&self) -> String {
-        let rank = self.process.identity.rank.unwrap_or_default();
-        format!("rank {rank} on {}", text::printable(&self.host))
-    }
-
-    fn gist(&self) -> Gist {
-        Gist {
-            symptom: self.symptom,
-            cause: self.cause,
-            rank: self.process.identity.rank,
-            culprit: self.culprit.as_ref().map(|it| it.pid),
-            has_own_chain: self.own_incident.is_some(),
-        }
-    }
-}
-
-/// What must change for an open incident to be sent again.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Gist {
-    symptom: Symptom,
-    cause: Cause,
-    rank: Option<u32>,
-    culprit: Option<Pid>,
-    has_own_chain: bool,
 }
 
 /// It is stored with a consumer group's offsets, so a field may be added, with a default, and none may change.

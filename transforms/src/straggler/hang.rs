@@ -8,7 +8,8 @@ use gpuwhy_model::{
     Tid, text,
 };
 
-use super::case::{Finding, Now};
+use super::case::Now;
+use super::finding::Finding;
 use super::member::Member;
 
 pub(super) struct Roll<'a> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use gpuwhy_config::Straggler as Settings;
 use gpuwhy_model::{Cause, IncidentState, JobHealth, Link, State, Status, Symptom, Tid, text};
 
-use super::case::Finding;
+use super::finding::Finding;
 use super::member::{Key, Member, median};
 
 pub(super) enum Verdict {

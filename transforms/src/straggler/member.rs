@@ -148,14 +148,14 @@ impl Member {
         self.is_present() && self.health.status == Status::Running
     }
 
-    /// As in `rank 3 on gpu-17`.
     pub(super) fn name(&self) -> String {
-        format!(
-            "rank {} on {}",
-            self.rank,
-            gpuwhy_model::text::printable(&self.host)
-        )
+        name(self.rank, &self.host)
     }
+}
+
+/// As in `rank 3 on gpu-17`.
+pub(super) fn name(rank: u32, host: &str) -> String {
+    format!("rank {rank} on {}", gpuwhy_model::text::printable(host))
 }
 
 /// The lower one, so that of two ranks, or two halves, the better stands for both.

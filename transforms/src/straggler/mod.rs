@@ -4,6 +4,7 @@
 //! waits less than the rest, or [`hang`] for one that has stopped them. [`case`] keeps the incident.
 
 mod case;
+mod finding;
 mod hang;
 mod late;
 mod member;
@@ -73,14 +74,12 @@ impl Straggler {
             &health.process.identity.step,
         );
         let has_room = self.members < Self::MOST_MEMBERS;
-        if self.world(&health.process, &event.host).is_none() {
-            let worlds = self.jobs.entry(job.clone()).or_default();
-            if has_room && worlds.len() < Self::MOST_STEPS {
-                worlds.push(World::new(step.clone(), event.at));
-            }
+        let worlds = self.jobs.entry(job.clone()).or_default();
+        let is_new = worlds.iter().all(|it| it.step != *step);
+        if is_new && has_room && worlds.len() < Self::MOST_STEPS {
+            worlds.push(World::new(step.clone(), event.at));
         }
-        let mut worlds = self.jobs.get_mut(job).into_iter().flatten();
-        let Some(world) = worlds.find(|it| it.step == *step) else {
+        let Some(world) = worlds.iter_mut().find(|it| it.step == *step) else {
             self.evicted += 1;
             return;
         };

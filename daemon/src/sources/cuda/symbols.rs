@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use super::functions::{self, Row};
 use crate::discovery::{Elf, Export};
 use crate::kernel::Site;
-use crate::placement::{self, Needs, Placement, Spot};
-use crate::sources::prober::{Placer, Prober};
+use crate::placement::{Needs, Spot};
+use crate::sources::prober::{self, Placer};
 
 /// One variant of a function.
 pub(super) struct Symbol {
@@ -97,16 +97,13 @@ impl Planner {
                 arguments: function.arguments.len(),
                 keep_clear: if is_patched { Self::PATCHED_BYTES } else { 0 },
             };
-            let (entries, exits) = match placement::place(Prober::code(elf, export), needs) {
-                Placement::Proven { entries, exits } => (entries, Some(exits)),
-                Placement::Open { entries } => (entries, None),
-                Placement::Forwards(distance) => {
-                    let target = (export.offset.wrapping_add_signed(distance), row);
-                    if exports.iter().any(|(it, row)| (it.offset, *row) == target) {
-                        continue;
-                    }
-                    (vec![Spot::SYMBOL], None)
-                }
+            let is_probed = |offset| {
+                exports
+                    .iter()
+                    .any(|(it, of)| (it.offset, *of) == (offset, row))
+            };
+            let Some((entries, exits)) = prober::spots(elf, export, needs, is_probed) else {
+                continue;
             };
             let variant = variants.entry(row).or_default();
             let cookie = function.cookie(row.number(), *variant);
@@ -185,7 +182,7 @@ mod tests {
                 matches!(it.row.function().class, CallClass::Alloc | CallClass::Free) && first < 12
             };
             assert_eq!(names(&plan, is_in_the_way), [""; 0], "{driver}");
-            let emulated = 2 * Costs::ASSUMED.of(placement::Passage::Emulated);
+            let emulated = 2 * Costs::ASSUMED.of(crate::placement::Passage::Emulated);
             let is_dear = |it: &Symbol, _| {
                 let class = it.row.function().class;
                 (class.is_launch() || class.is_wait()) && it.cost > emulated

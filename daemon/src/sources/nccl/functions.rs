@@ -12,8 +12,8 @@ use gpuwhy_model::Operation;
 
 use crate::discovery::Elf;
 use crate::kernel::Site;
-use crate::placement::{self, Needs, Placement, Spot};
-use crate::sources::prober::Prober;
+use crate::placement::Needs;
+use crate::sources::prober::{self, Prober};
 
 /// By their numbers in the kernel programs.
 pub(super) const OPERATIONS: [Operation; Totals::OPERATIONS] = {
@@ -97,16 +97,9 @@ pub(super) fn sites(file: &File, prober: &Prober) -> anyhow::Result<Sites> {
             arguments: 6,
             keep_clear: 0,
         };
-        let (entries, exits) = match placement::place(Prober::code(&elf, export), needs) {
-            Placement::Proven { entries, exits } => (entries, Some(exits)),
-            Placement::Open { entries } => (entries, None),
-            Placement::Forwards(distance) => {
-                let target = export.offset.wrapping_add_signed(distance);
-                if exports.iter().any(|it| it.offset == target) {
-                    continue;
-                }
-                (vec![Spot::SYMBOL], None)
-            }
+        let is_probed = |offset| exports.iter().any(|it| it.offset == offset);
+        let Some((entries, exits)) = prober::spots(&elf, export, needs, is_probed) else {
+            continue;
         };
         let (entries, exits) =
             prober
