@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
-# Installs the programs that the sinks are tested against, and prints the folder of those that are not on PATH.
+# Installs the programs that the sinks and the views are tested against, and prints the folder of those that are not on PATH.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
 need kcat kcat
 need socat socat
-"$(python_tools)/pip" install --quiet --disable-pip-version-check jsonschema==4.26.0 opentelemetry-proto==1.46.2 rotel==0.0.1a15 >&2
+need sqlite3 sqlite3
+need tmux tmux
+need chromium chromium
+"$(python_tools)/pip" install --quiet --disable-pip-version-check jsonschema==4.26.0 mcp==2.4.1 opentelemetry-proto==1.46.2 rotel==0.0.1a15 >&2
 
 # server COMMAND DEBIAN_PACKAGE: unpacked, since installing it would start it as a service.
 server() {

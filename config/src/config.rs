@@ -9,9 +9,9 @@ use gpuwhy_model::Labels;
 use crate::error::clipped;
 use crate::graph::{Graph, Role};
 use crate::read::{self, Environment, Table};
-use crate::value::ConfigPath;
+use crate::value::{ConfigPath, SocketPath};
 use crate::{
-    Error, Sink, SinkSettings, Source, Symbolize, Transform, TransformSettings, labels, load,
+    Error, Sink, SinkSettings, Source, Symbolize, Top, Transform, TransformSettings, labels, load,
 };
 
 /// A pipeline that has passed every check.
@@ -19,6 +19,8 @@ use crate::{
 pub struct Config {
     /// The directory for state that outlives the daemon.
     pub data_dir: PathBuf,
+    /// Where `gpuwhy top` finds the daemon. `None` if it is turned off.
+    pub top_socket: Option<PathBuf>,
     pub labels: Labels,
     pub sources: Vec<Source>,
     /// Each comes after the transforms that feed it.
@@ -65,6 +67,8 @@ impl Config {
     /// Leaves out what it reported, and carries on to find more.
     fn read(mut root: Table<'_>) -> Self {
         let data_dir = root.optional("data_dir");
+        let top_socket = root.optional("top_socket");
+        let top_socket = top_socket.map_or_else(|| Top::DEFAULT_PATH.into(), |SocketPath(it)| it);
         let labels = labels::read(&mut root);
         let mut graph = Graph::default();
         let sources = components(&mut root, Role::Source, &mut graph, Source::read);
@@ -81,6 +85,7 @@ impl Config {
         transforms.sort_by_key(|transform| rank.get(transform.name.as_str()).copied());
         Self {
             data_dir: data_dir.map_or_else(|| "/var/lib/gpuwhy".into(), |ConfigPath(path)| path),
+            top_socket: Some(top_socket).filter(|path| path != Path::new("off")),
             labels,
             sources: values(sources),
             transforms,
@@ -168,6 +173,7 @@ fn check_file_paths(sinks: &[(Sink, Table<'_>)]) {
     for (sink, table) in sinks {
         let (path, key, what) = match &sink.settings {
             SinkSettings::File(file) => (&file.path, "path", "file"),
+            SinkSettings::Store(store) => (&store.path, "path", "file"),
             SinkSettings::Pprof(pprof) => (&pprof.directory, "directory", "directory"),
             _ => continue,
         };

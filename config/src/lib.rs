@@ -23,7 +23,7 @@ pub use error::{Error, Mistake};
 pub use selection::Processes;
 pub use sink::{
     Backoff, Batching, Buffer, Color, Console, Delivery, File, Format, Medium, Pprof, Rotate, Sink,
-    SinkSettings, Tls, WhenFull, kafka, otlp, prometheus, webhook,
+    SinkSettings, Store, Tls, Top, WhenFull, kafka, otlp, prometheus, webhook,
 };
 pub use source::{
     Annotations, Attach, Cuda, Internal, Nccl, Nvml, Proc, Scheduler, Source, SourceSettings,

@@ -172,12 +172,7 @@ impl Annotations {
 }
 
 fn socket_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
-    let path = value::file_path(input)?;
-    if path.as_os_str().len() > 107 {
-        let problem = "the path of a socket can have at most 107 bytes";
-        return Err(serde::de::Error::custom(problem));
-    }
-    Ok(Some(path))
+    value::SocketPath::deserialize(input).map(|path| Some(path.0))
 }
 
 /// Host-wide readings from `/proc` and the cgroup file system.

@@ -4,6 +4,7 @@ mod capture;
 mod checkup;
 mod commands;
 mod discovery;
+mod history;
 mod identity;
 mod kernel;
 mod logging;
@@ -50,6 +51,20 @@ enum Command {
         /// Also write a capture, for `gpuwhy replay`
         #[arg(long, value_name = "FILE")]
         record: Option<PathBuf>,
+    },
+    /// Show incidents, ranked by time lost, each with its cause and advice
+    Explain(commands::Explain),
+    /// Watch the CUDA processes that the running daemon traces
+    Top(commands::Top),
+    /// Write a timeline, a profile or a flame graph
+    Export(commands::Export),
+    /// Run read-only SQL on the history
+    Query(commands::Query),
+    /// Serve the history to an assistant: MCP on standard input and output, read-only
+    Mcp {
+        /// A store, JSON Lines of records, or a capture [default: /var/lib/gpuwhy/history.db]
+        #[arg(long, value_name = "PATH")]
+        store: Option<PathBuf>,
     },
     /// Check a config file or directory, without privileges or network
     Validate { file: PathBuf },
@@ -100,6 +115,11 @@ fn main() -> ExitCode {
             duration,
             record,
         } => commands::run(config.as_deref(), duration, record.as_deref()),
+        Command::Explain(command) => command.run(),
+        Command::Top(command) => command.run(),
+        Command::Export(command) => command.run(),
+        Command::Query(command) => command.run(),
+        Command::Mcp { store } => commands::mcp(store.as_deref()),
         Command::Validate { file } => commands::validate(&file),
         Command::Check { json, config } => commands::check(config.as_deref(), json),
         Command::Completions { shell } => commands::completions(Cli::command(), shell),
@@ -121,6 +141,6 @@ fn main() -> ExitCode {
         ExitCode::from(2)
     } else {
         logging::last_words(&format!("gpuwhy: {error:#}"));
-        ExitCode::FAILURE
+        ExitCode::from(if error.is::<commands::Misuse>() { 2 } else { 1 })
     }
 }

@@ -48,6 +48,27 @@ pub struct Chain {
     pub ranks: Option<Ranks>,
 }
 
+impl Chain {
+    /// Its cause, and then the others.
+    pub fn shares(&self) -> impl Iterator<Item = Share> {
+        let first = Share {
+            cause: self.cause,
+            explained_ms: self.explained_ms,
+            culprit: self.culprit.clone(),
+        };
+        [first].into_iter().chain(self.other_causes.iter().cloned())
+    }
+
+    /// Its links, each with its depth. Holders of memory stand side by side, where threads wait one for the next.
+    pub fn tree(&self) -> impl Iterator<Item = (usize, &Link)> {
+        (self.links.iter().enumerate()).map(|(place, link)| match link.state {
+            LinkState::Holding { .. } => (place.min(1), link),
+            LinkState::Growing { .. } | LinkState::Churning { .. } => (0, link),
+            _ => (place, link),
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ranks {
     /// How many GPUs `lost_ms` is summed over.
@@ -266,16 +287,3 @@ impl From<State> for LinkState {
         }
     }
 }
-
-/// These are shown under the names that they have in records.
-macro_rules! display_as_serialized {
-    ($($name:ty),+) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(out)
-            }
-        }
-    )+};
-}
-
-display_as_serialized!(IncidentState, Severity, Symptom, Cause);

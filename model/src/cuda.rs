@@ -1,6 +1,7 @@
 //! What the CUDA probes see.
 
 use std::borrow::Cow;
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::time::nanos;
 use crate::{MemoryKind, Mono, Process, Stack, Tid};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Api {
     Driver,
@@ -75,11 +76,15 @@ pub struct CudaCalls {
 impl CudaCalls {
     /// The calls that were seen, and those that were likely made while the probes were detached.
     pub fn estimated_calls(&self) -> u64 {
-        if self.coverage > 0.0 {
-            (self.calls as f64 / self.coverage.min(1.0)).round() as u64
-        } else {
-            self.calls
-        }
+        estimate_calls(self.calls, self.coverage).round() as u64
+    }
+}
+
+/// All the calls of an interval, from those that were seen in this share of it.
+pub fn estimate_calls(seen: u64, coverage: f64) -> f64 {
+    match coverage > 0.0 {
+        true => seen as f64 / coverage.min(1.0),
+        false => seen as f64,
     }
 }
 
@@ -88,6 +93,38 @@ pub struct Histogram {
     pub sum_ns: u64,
     /// The buckets that have calls, in rising order.
     pub buckets: Vec<Bucket>,
+}
+
+impl Histogram {
+    /// The calls that were timed.
+    pub fn count(&self) -> u64 {
+        (self.buckets.iter()).fold(0, |sum, it| sum.saturating_add(it.count))
+    }
+
+    /// The bound of the first bucket by which this share of the calls has returned.
+    pub fn quantile_ns(&self, share: f64) -> Option<u64> {
+        let (wanted, mut seen) = (self.count() as f64 * share, 0.0);
+        let reached = self.buckets.iter().find(|bucket| {
+            seen += bucket.count as f64;
+            seen >= wanted
+        });
+        reached.map(|bucket| bucket.below_ns)
+    }
+}
+
+impl AddAssign<&Self> for Histogram {
+    fn add_assign(&mut self, more: &Self) {
+        self.sum_ns = self.sum_ns.saturating_add(more.sum_ns);
+        for bucket in &more.buckets {
+            match (self.buckets).binary_search_by_key(&bucket.below_ns, |it| it.below_ns) {
+                Ok(place) => {
+                    let count = &mut self.buckets[place].count;
+                    *count = count.saturating_add(bucket.count);
+                }
+                Err(place) => self.buckets.insert(place, *bucket),
+            }
+        }
+    }
 }
 
 /// Calls that took less than `below_ns` and at least half of it. The lowest bucket starts at zero.
@@ -289,4 +326,27 @@ pub struct CallInFlight {
     pub function: Cow<'static, str>,
     pub class: CallClass,
     pub since: Mono,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn histograms_add_up_and_give_the_bound_of_a_quantile() {
+        let histogram = |buckets: &[(u64, u64)]| Histogram {
+            sum_ns: 5,
+            buckets: Vec::from_iter(
+                buckets
+                    .iter()
+                    .map(|&(below_ns, count)| Bucket { below_ns, count }),
+            ),
+        };
+        let mut sum = histogram(&[(1024, 90), (8192, 1)]);
+        sum += &histogram(&[(1024, 8), (2048, 1)]);
+        assert_eq!((sum.sum_ns, sum.count()), (10, 100));
+        let quantiles = [0.5, 0.99, 1.0].map(|share| sum.quantile_ns(share));
+        assert_eq!(quantiles, [1024, 2048, 8192].map(Some));
+        assert_eq!(Histogram::default().quantile_ns(0.99), None);
+    }
 }

@@ -47,6 +47,8 @@ pub enum Body {
     Collectives(Box<Collectives>),
     Annotation(Annotation),
     Handover(Handover),
+    /// For `top` alone, which needs them more often than a `gpu_memory` record is worth sending.
+    MemoryTotals(Box<GpuMemory>),
 }
 
 /// The kinds of record.
@@ -70,7 +72,7 @@ pub enum Kind {
 }
 
 impl Event {
-    /// Its kind as a record. Events that are only for transforms have none, and reach no sink.
+    /// Its kind as a record. Events that stay inside the daemon have none, and are never published.
     pub fn kind(&self) -> Option<Kind> {
         match self.body {
             Body::CudaCalls(_) => Some(Kind::CudaCalls),
@@ -87,9 +89,8 @@ impl Event {
             Body::JobHealth(_) => Some(Kind::JobHealth),
             Body::Collectives(_) => Some(Kind::Collectives),
             Body::Annotation(_) => Some(Kind::Annotation),
-            Body::CudaActivity(_) | Body::Ledger(_) | Body::ThreadStack(_) | Body::Handover(_) => {
-                None
-            }
+            Body::CudaActivity(_) | Body::Ledger(_) | Body::ThreadStack(_) => None,
+            Body::Handover(_) | Body::MemoryTotals(_) => None,
         }
     }
 
@@ -105,7 +106,7 @@ impl Event {
             Body::Chain(chain) => Some(&chain.process),
             Body::ThreadStack(stack) => Some(&stack.process),
             Body::GpuProcess(usage) => Some(&usage.process),
-            Body::GpuMemory(totals) => Some(&totals.process),
+            Body::GpuMemory(totals) | Body::MemoryTotals(totals) => Some(&totals.process),
             Body::Profile(profile) => Some(&profile.process),
             Body::JobHealth(health) => Some(&health.process),
             Body::Collectives(calls) => Some(&calls.process),
@@ -146,7 +147,7 @@ impl Event {
                 Body::Collectives(_) => 3 * size_of::<Collectives>(),
                 Body::Gpu(_) => 2 * size_of::<Gpu>(),
                 Body::GpuProcess(_) => size_of::<GpuProcess>(),
-                Body::GpuMemory(_) => size_of::<GpuMemory>(),
+                Body::GpuMemory(_) | Body::MemoryTotals(_) => size_of::<GpuMemory>(),
                 Body::Profile(profile) => size_of::<Profile>() + size_of_val(&*profile.samples),
                 Body::Internal(internal) => 2 * size_of_val(&*internal.components),
                 Body::Host(host) => size_of::<Host>() + 2 * size_of_val(&*host.cgroups),
@@ -184,6 +185,34 @@ pub struct Record<'a> {
     labels: &'a Labels,
     #[serde(flatten)]
     body: &'a Body,
+}
+
+/// A record as it is read back.
+#[derive(Debug, Deserialize)]
+pub struct Published {
+    pub schema: u32,
+    id: Id,
+    time: Timestamp,
+    host: Arc<str>,
+    #[serde(default)]
+    labels: Labels,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+impl Published {
+    /// `None` for what stays inside a daemon, which is no kind of record.
+    pub fn into_event(self, at: Mono) -> Option<Event> {
+        let event = Event {
+            id: self.id,
+            at,
+            time: self.time,
+            host: self.host,
+            labels: self.labels,
+            body: self.body,
+        };
+        event.kind().map(|_| event)
+    }
 }
 
 /// A fixed width sorts as text, and many parsers stop at microseconds.

@@ -11,6 +11,11 @@ use xxhash_rust::xxh3::Xxh3;
 pub struct Id(pub u128);
 
 impl Id {
+    /// Its start, which is enough to find an incident.
+    pub fn short(self) -> String {
+        format!("{:08x}", self.0 >> 96)
+    }
+
     /// An id that depends only on this one and `detail`. Transforms name their output this way,
     /// so a replay gives the ids of the live run.
     pub fn derive(self, detail: &str) -> Self {

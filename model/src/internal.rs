@@ -1,7 +1,5 @@
 //! The daemon's figures about itself.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// The `internal` record. Counts are totals since the daemon started.
@@ -71,11 +69,4 @@ pub enum Loss {
     /// Its sender had no right to it.
     Forbidden,
     RateLimited,
-}
-
-/// As it is named in records.
-impl fmt::Display for Loss {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(out)
-    }
 }

@@ -14,8 +14,10 @@ mod id;
 mod identity;
 mod internal;
 mod lenient;
+pub mod live;
 mod memory;
 mod meter;
+mod names;
 mod nccl;
 mod process;
 mod stack;
@@ -29,9 +31,9 @@ pub use chain::{
 };
 pub use cuda::{
     Api, Arguments, Beat, Bucket, CallClass, CallInFlight, CallReason, Caller, CudaActivity,
-    CudaCall, CudaCalls, Handle, Histogram, Place, Sampling, Tally,
+    CudaCall, CudaCalls, Handle, Histogram, Place, Sampling, Tally, estimate_calls,
 };
-pub use event::{Batch, Body, Event, Kind, Record, SCHEMA};
+pub use event::{Batch, Body, Event, Kind, Published, Record, SCHEMA};
 pub use gpu::*;
 pub use health::{End, Handover, JobHealth, Memo, Status};
 pub use host::{Cgroup, Cpu, Host, Load, Memory, Paging, Pressure, Stall, Swap, Tcp};

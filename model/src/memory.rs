@@ -19,6 +19,18 @@ pub enum MemoryKind {
     Host,
 }
 
+impl MemoryKind {
+    /// For people: `device 0`, or `pinned`.
+    pub fn place(self, device: Option<u32>) -> String {
+        match (self, device) {
+            (Self::Device, Some(device)) => format!("device {device}"),
+            (Self::Device, None) => "device".into(),
+            (Self::Host, Some(device @ 1..)) => format!("pinned, for device {device}"),
+            (Self::Host, _) => "pinned".into(),
+        }
+    }
+}
+
 /// The `gpu_memory` record: totals so far, for one process, GPU, API and kind of memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuMemory {

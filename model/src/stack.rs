@@ -1,5 +1,6 @@
 //! Call stacks.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -41,6 +42,19 @@ impl Frame {
 
     pub fn is_python(&self) -> bool {
         self.module.is_none() && self.file.is_some()
+    }
+}
+
+/// As in `main (train.py:88)`, and safe for a terminal.
+impl fmt::Display for Frame {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let function = &self.function;
+        let text = match (&self.file, self.line, &self.module) {
+            (Some(file), Some(line), _) => format!("{function} ({file}:{line})"),
+            (Some(place), None, _) | (None, _, Some(place)) => format!("{function} ({place})"),
+            (None, _, None) => function.to_string(),
+        };
+        out.pad(&crate::text::printable(&text))
     }
 }
 

@@ -47,6 +47,23 @@ pub fn duration(duration: Duration) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+pub fn millis(ms: u64) -> String {
+    match ms {
+        0 => "0 ms".to_owned(),
+        _ => duration(Duration::from_millis(ms)),
+    }
+}
+
+/// As in `1 incident` and `2 incidents`.
+pub fn count(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{number} {noun}{ending}")
+}
+
 /// As in `SIGBUS`.
 pub fn signal(number: u8) -> String {
     const NAMES: [&str; 15] = [

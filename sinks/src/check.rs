@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::time::Duration;
 
-use gpuwhy_config::{Sink, SinkSettings};
+use gpuwhy_config::{File, Pprof, Sink, SinkSettings, Store, Top};
 use rustix::fs::{Access, access};
 
 use crate::{Error, OpenError, file, kafka, on_own_runtime, otlp, webhook};
@@ -29,7 +29,11 @@ pub fn vet(sink: &Sink) -> Result<(), OpenError> {
             SinkSettings::File(settings) if file::is_stdout(&settings.path) => {}
             SinkSettings::File(settings) => writable(&settings.path, false)?,
             SinkSettings::Pprof(settings) => writable(&settings.directory, true)?,
-            SinkSettings::Console(_) => {}
+            SinkSettings::Store(settings) => {
+                writable(&settings.path, false)?;
+                gpuwhy_store::vet(&settings.path).map_err(OpenError::new)?;
+            }
+            SinkSettings::Console(_) | SinkSettings::Top(_) => {}
             SinkSettings::Prometheus(settings) => {
                 TcpListener::bind(settings.listen).map_err(|reason| {
                     OpenError::new(format!("cannot listen on {}: {reason}", settings.listen))
@@ -47,8 +51,12 @@ pub fn reach(sink: &Sink) -> Result<Reach, OpenError> {
         SinkSettings::Kafka(it) => on_own_runtime(async { Ok(kafka::open(it)?.reach()) }),
         SinkSettings::Otlp(it) => on_own_runtime(async { Ok(otlp::open(it)?.reach().await) }),
         SinkSettings::Webhook(it) => on_own_runtime(async { Ok(webhook::open(it)?.reach().await) }),
-        SinkSettings::File(it) => local(format!("{} can be written", it.path.display())),
-        SinkSettings::Pprof(it) => local(format!("{} can be written", it.directory.display())),
+        SinkSettings::File(File { path, .. })
+        | SinkSettings::Store(Store { path, .. })
+        | SinkSettings::Top(Top { path })
+        | SinkSettings::Pprof(Pprof {
+            directory: path, ..
+        }) => local(format!("{} can be written", path.display())),
         SinkSettings::Console(_) => local("standard output".into()),
         SinkSettings::Prometheus(it) => local(format!("{} is free", it.listen)).or_else(|error| {
             let detail = format!("a running gpuwhy serves metrics on {}", it.listen);

@@ -9,11 +9,13 @@ use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
 pub(crate) fn line(event: &Event, out: &mut Vec<u8>) -> io::Result<()> {
-    event
-        .record()
-        .serialize(&mut Serializer::with_formatter(&mut *out, TerminalSafe))?;
-    out.push(b'\n');
-    Ok(())
+    write_json(&event.record(), out)
+}
+
+/// One line, which is safe to show in a terminal.
+pub fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()> {
+    value.serialize(&mut Serializer::with_formatter(&mut *out, TerminalSafe))?;
+    out.write_all(b"\n")
 }
 
 /// JSON lets DEL, C1 controls and direction overrides stand as they are. Files get them escaped
@@ -38,14 +40,6 @@ impl Formatter for TerminalSafe {
             }
         }
         Ok(())
-    }
-}
-
-/// An enum's value as records spell it.
-pub(crate) fn name(value: impl serde::Serialize) -> String {
-    match serde_json::to_value(value) {
-        Ok(serde_json::Value::String(name)) => name,
-        _ => String::new(),
     }
 }
 

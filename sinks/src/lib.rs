@@ -21,16 +21,24 @@ mod prometheus;
 mod redact;
 #[cfg(test)]
 mod samples;
+mod socket;
+mod store;
+mod top;
 mod webhook;
 
 use std::sync::Arc;
 
 pub use check::{Reach, reach, vet};
+pub use console::{Layout, Palette, Style, who};
 pub use delivery::DataDir;
 pub use error::{Error, OpenError};
 use gpuwhy_config::SinkSettings;
 use gpuwhy_model::{Event, Meter};
+pub use json::write_json;
 pub use kafka::{Censor, Settings as KafkaSettings};
+pub use pprof::PprofFile;
+pub use profile::Measure;
+pub use socket::SocketFile;
 
 /// A local destination for records. It may block.
 pub trait Sink: Send {
@@ -104,6 +112,8 @@ pub fn run(
                 return delivery::run(webhook::open(settings)?, config, context, inbox, opened)
                     .await;
             }
+            SinkSettings::Store(it) => return store::run(it, context, inbox, opened).await,
+            SinkSettings::Top(it) => return Ok(top::run(it, context, inbox, opened).await),
             SinkSettings::File(settings) => file::open(settings)?,
             SinkSettings::Console(settings) => console::open(settings)?,
             SinkSettings::Pprof(settings) => pprof::open(settings)?,

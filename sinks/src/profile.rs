@@ -4,14 +4,43 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::time::Duration;
 
-use gpuwhy_model::{Event, Frame, Profile};
+use gpuwhy_model::{
+    Api, Event, Frame, MemoryKind, Process, Profile, ProfileSample, ProfileType, Timestamp,
+};
 use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value};
 use opentelemetry_proto::tonic::profiles::v1development as otlp;
 
-use crate::json::name;
 use crate::metrics::table::{CUDA_API, MEMORY_KIND};
 use crate::metrics::{Attribute, process_attributes};
+
+type Label = (&'static str, String);
+
+/// What the values of a profile are.
+pub struct Measure {
+    pub name: String,
+    pub unit: &'static str,
+    /// Pyroscope names a profile after this, and pprof merges only files that agree in it. So neither adds
+    /// the driver's bytes to the runtime's, or the host's to the device's.
+    pub series: String,
+    /// Of every sample.
+    pub labels: Vec<Label>,
+}
+
+impl Measure {
+    pub fn of(measure: ProfileType, api: Api, memory: MemoryKind) -> Self {
+        Self {
+            name: measure.to_string(),
+            unit: "bytes",
+            series: format!("gpu_memory_{api}_{memory}"),
+            labels: vec![
+                (CUDA_API, api.to_string()),
+                (MEMORY_KIND, memory.to_string()),
+            ],
+        }
+    }
+}
 
 /// Distinct values. Index 0 is the zero value, as both formats require.
 struct Table<T>(HashMap<T, i32>);
@@ -54,30 +83,51 @@ pub(crate) struct Dictionary {
 
 impl Dictionary {
     pub(crate) fn add(&mut self, event: &Event, profile: &Profile) -> otlp::Profile {
-        let labels = self.labels(profile);
-        let samples = profile.samples.iter().map(|sample| otlp::Sample {
+        let measure = Measure::of(profile.measure, profile.api, profile.memory);
+        otlp::Profile {
+            samples: self.samples(&profile.process, &measure.labels, &profile.samples),
+            profile_id: event.id.0.to_be_bytes().into(),
+            ..self.head(&measure, event.time, profile.interval)
+        }
+    }
+
+    /// A profile without samples.
+    pub(crate) fn head(
+        &mut self,
+        measure: &Measure,
+        end: Timestamp,
+        span: Duration,
+    ) -> otlp::Profile {
+        let start = end.checked_sub(span).unwrap_or(end).as_nanosecond();
+        let mut value_type = |name| otlp::ValueType {
+            type_strindex: self.string(name),
+            unit_strindex: self.string(measure.unit),
+        };
+        otlp::Profile {
+            sample_type: Some(value_type(&measure.name)),
+            period_type: Some(value_type(&measure.series)),
+            // Pyroscope ignores the period type if this is zero.
+            period: 1,
+            time_unix_nano: start.try_into().unwrap_or_default(),
+            duration_nano: span.as_nanos().try_into().unwrap_or_default(),
+            ..otlp::Profile::default()
+        }
+    }
+
+    pub(crate) fn samples(
+        &mut self,
+        process: &Process,
+        labels: &[Label],
+        samples: &[ProfileSample],
+    ) -> Vec<otlp::Sample> {
+        let labels = self.labels(process, labels);
+        let samples = samples.iter().map(|sample| otlp::Sample {
             stack_index: self.stack(&sample.stack),
             attribute_indices: labels.clone(),
             values: vec![sample.value.try_into().unwrap_or(i64::MAX)],
             ..otlp::Sample::default()
         });
-        let samples = samples.collect();
-        let start = event.time.checked_sub(profile.interval);
-        let start = start.unwrap_or(event.time).as_nanosecond();
-        // Pyroscope names a profile after its period type, and pprof merges only files that agree
-        // in it. So neither adds the driver's bytes to the runtime's, or the host's to the device's.
-        let series = format!("gpu_memory_{}_{}", name(profile.api), name(profile.memory));
-        otlp::Profile {
-            sample_type: Some(self.bytes_of(&name(profile.measure))),
-            period_type: Some(self.bytes_of(&series)),
-            // Pyroscope ignores the period type if this is zero.
-            period: 1,
-            samples,
-            time_unix_nano: start.try_into().unwrap_or_default(),
-            duration_nano: profile.interval.as_nanos().try_into().unwrap_or_default(),
-            profile_id: event.id.0.to_be_bytes().into(),
-            ..otlp::Profile::default()
-        }
+        samples.collect()
     }
 
     pub(crate) fn finish(self) -> otlp::ProfilesDictionary {
@@ -122,25 +172,14 @@ impl Dictionary {
         self.strings.index(text.to_owned())
     }
 
-    fn bytes_of(&mut self, what: &str) -> otlp::ValueType {
-        otlp::ValueType {
-            type_strindex: self.string(what),
-            unit_strindex: self.string("bytes"),
-        }
-    }
-
     /// All are text, since Pyroscope makes labels of nothing else.
-    fn labels(&mut self, profile: &Profile) -> Vec<i32> {
-        let process = process_attributes(&profile.process).into_iter();
+    fn labels(&mut self, process: &Process, own: &[Label]) -> Vec<i32> {
+        let process = process_attributes(process).into_iter();
         let process = process.map(|(key, value)| match value {
             Attribute::Int(number) => (key, number.to_string()),
             Attribute::Text(text) => (key, text.into()),
         });
-        let own = [
-            (CUDA_API, name(profile.api)),
-            (MEMORY_KIND, name(profile.memory)),
-        ];
-        let labels = process.chain(own).map(|(key, value)| {
+        let labels = process.chain(own.iter().cloned()).map(|(key, value)| {
             let key = self.string(key);
             self.labels.index((key, value))
         });

@@ -157,7 +157,11 @@ impl Daemon {
     fn run_as(mut command: Command, config: impl FnOnce(&Path) -> String, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
-        fs::write(path("config.toml"), config(&path("records.jsonl"))).unwrap();
+        let config = format!(
+            "top_socket = 'top.sock'\n{}",
+            config(&path("records.jsonl"))
+        );
+        fs::write(path("config.toml"), config).unwrap();
         let socket = UnixDatagram::bind(path("notify")).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let child = command
@@ -181,7 +185,8 @@ impl Daemon {
         daemon
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    /// Relative paths in its config start here too.
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.as_ref().unwrap().path().join(name)
     }
 

@@ -53,7 +53,7 @@ impl Site {
     pub const LIVE: &str = "[sources.host]\ntype = 'proc'\ninterval = '100ms'\n";
     pub const LIVE_INPUTS: &str = "['host']";
 
-    /// `tables` is the config. It gains `data_dir`, and a file sink with these `inputs` for [`Self::sent`].
+    /// `tables` is the config. It gains `data_dir`, `top_socket`, and a file sink with these `inputs` for [`Self::sent`].
     pub fn new(tables: &str, inputs: &str) -> Self {
         let site = Self {
             folder: tempfile::tempdir().unwrap(),
@@ -93,7 +93,7 @@ impl Site {
             format!("[sinks.truth]\ntype = 'file'\ninputs = {inputs}\npath = 'truth.jsonl'");
         fs::write(
             self.path("site.next"),
-            format!("data_dir = 'data'\n{tables}\n{truth}\n"),
+            format!("data_dir = 'data'\ntop_socket = 'top.sock'\n{tables}\n{truth}\n"),
         )
         .unwrap();
         fs::rename(self.path("site.next"), self.path("site.toml")).unwrap();

@@ -6,7 +6,9 @@ pub mod kafka;
 pub mod otlp;
 mod pprof;
 pub mod prometheus;
+mod store;
 mod tls;
+mod top;
 pub mod webhook;
 
 use gpuwhy_model::{Body, Event, Kind, Severity};
@@ -15,7 +17,9 @@ use serde::Deserialize;
 pub use self::delivery::{Backoff, Batching, Buffer, Delivery, Medium, WhenFull};
 pub use self::file::{File, Rotate};
 pub use self::pprof::Pprof;
+pub use self::store::Store;
 pub use self::tls::Tls;
+pub use self::top::Top;
 use crate::read::Table;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +41,8 @@ impl Sink {
     /// Whether `event` is a record that passes `kinds` and `min_severity`.
     pub fn accepts(&self, event: &Event) -> bool {
         let Some(kind) = event.kind() else {
-            return false;
+            let is_top = matches!(self.settings, SinkSettings::Top(_));
+            return is_top && matches!(event.body, Body::MemoryTotals(_));
         };
         if matches!(&event.body, Body::Chain(chain) if chain.severity < self.min_severity) {
             return false;
@@ -45,6 +50,24 @@ impl Sink {
         self.kinds
             .as_ref()
             .is_none_or(|kinds| kinds.contains(&kind))
+    }
+
+    /// One that no config names.
+    fn implicit(
+        name: String,
+        inputs: Vec<String>,
+        kinds: Option<Vec<Kind>>,
+        settings: SinkSettings,
+    ) -> Self {
+        Self {
+            name,
+            inputs,
+            kinds,
+            min_severity: Severity::Info,
+            buffer: Buffer::default(),
+            delivery: Delivery::default(),
+            settings,
+        }
     }
 
     pub(crate) fn read(name: &str, table: &mut Table<'_>) -> Option<Self> {
@@ -89,6 +112,10 @@ pub enum SinkSettings {
     Webhook(Box<webhook::Webhook>),
     Prometheus(prometheus::Prometheus),
     Pprof(Pprof),
+    Store(Store),
+    /// No config names it: see [`crate::Config::serving_top`].
+    #[serde(skip)]
+    Top(Top),
 }
 
 impl SinkSettings {

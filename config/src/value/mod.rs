@@ -18,7 +18,7 @@ pub(crate) use duration::{at_least_ms, positive_duration};
 pub use glob::Glob;
 use gpuwhy_model::text::printable;
 pub(crate) use number::{count_from, ratio};
-pub(crate) use path::{ConfigPath, file_path};
+pub(crate) use path::{ConfigPath, SocketPath, file_path};
 pub use secret::{Secret, SecretError};
 use serde::Deserializer;
 use serde::de::{Error, Visitor};

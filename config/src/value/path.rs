@@ -36,3 +36,16 @@ pub(crate) fn file_path<'de, D: Deserializer<'de>>(input: D) -> Result<PathBuf, 
     }
     Ok(path)
 }
+
+pub(crate) struct SocketPath(pub(crate) PathBuf);
+
+impl<'de> Deserialize<'de> for SocketPath {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let path = file_path(input)?;
+        if path.as_os_str().len() > 107 {
+            let problem = "the path of a socket can have at most 107 bytes";
+            return Err(D::Error::custom(problem));
+        }
+        Ok(Self(path))
+    }
+}

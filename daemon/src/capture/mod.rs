@@ -16,6 +16,11 @@ const FORMAT: &str = "gpuwhy-capture";
 /// Raise it when an older reader would misread a new file. Every earlier version must stay readable.
 const VERSION: u32 = 1;
 
+/// Whether a file with these first bytes is a capture.
+pub(crate) fn starts(bytes: &[u8]) -> bool {
+    memchr::memmem::find(bytes, FORMAT.as_bytes()).is_some()
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 struct Header {
     format: String,

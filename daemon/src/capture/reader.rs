@@ -35,7 +35,7 @@ impl<R: BufRead> Reader<R> {
     const LONGEST_HEADER: u64 = 1 << 20;
     const LONGEST_LINE: u64 = 64 << 20;
 
-    pub(super) fn new(input: R, path: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn new(input: R, path: &Path) -> anyhow::Result<Self> {
         let mut reader = Self {
             input,
             path: path.to_owned(),

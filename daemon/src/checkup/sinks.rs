@@ -19,9 +19,11 @@ fn fix(settings: &SinkSettings) -> &'static str {
         SinkSettings::Prometheus(_) => {
             "stop what has the port, or set `listen` to a free one of this host"
         }
-        SinkSettings::File(_) | SinkSettings::Pprof(_) | SinkSettings::Console(_) => {
-            "choose another path, or let gpuwhy's user write there"
-        }
+        SinkSettings::File(_)
+        | SinkSettings::Pprof(_)
+        | SinkSettings::Console(_)
+        | SinkSettings::Store(_)
+        | SinkSettings::Top(_) => "choose another path, or let gpuwhy's user write there",
     }
 }
 

@@ -22,6 +22,12 @@ The service's config: every file in it whose name ends in .toml.
 .TP
 .I /var/lib/gpuwhy/
 The default data_dir.
+.TP
+.I /var/lib/gpuwhy/history.db
+The service's store, which explain, export, query and mcp read.
+.TP
+.I /run/gpuwhy/top.sock
+Where top finds the daemon.
 ";
 
 /// One page for all the commands.

@@ -1,9 +1,10 @@
 //! `gpuwhy replay`
 
+use std::io::BufRead;
 use std::path::Path;
 
 use anyhow::ensure;
-use gpuwhy_config::Source;
+use gpuwhy_config::{Config, Source};
 use tokio::runtime::Handle;
 
 use crate::capture::{self, Reader};
@@ -12,23 +13,31 @@ use crate::pipeline::{Pace, Pipeline};
 
 pub(crate) fn replay(capture: &Path, config_file: Option<&Path>) -> anyhow::Result<()> {
     let config = super::config_or_default(config_file)?;
-    let mut reader = Reader::open(capture)?;
+    let reader = Reader::open(capture)?;
+    for source in &config.sources {
+        let type_name = source.settings.type_name();
+        // Few jobs have anything for these.
+        let is_optional = matches!(type_name, "nccl" | "annotations");
+        if !is_optional && recorded_as(source, reader.sources()).is_none() {
+            let name = &source.name;
+            tracing::warn!("the capture has no `{type_name}` source to feed sources.{name}");
+        }
+    }
+    feed(reader, &config)
+}
+
+/// Runs a capture through a pipeline, to its end.
+pub(crate) fn feed(
+    mut reader: Reader<impl BufRead + Send + 'static>,
+    config: &Config,
+) -> anyhow::Result<()> {
     let meters = Meters::default();
     super::runtime()?.block_on(async {
-        let (mut pipeline, mut outlets) = Pipeline::start(&config, Pace::Replay, &meters)?;
+        let (mut pipeline, mut outlets) = Pipeline::start(config, Pace::Replay, &meters)?;
         let mut fed = Vec::new();
         for source in &config.sources {
             let outlet = outlets.remove(&source.name).unwrap_or_default();
-            match recorded_as(source, reader.sources()) {
-                Some(index) => fed.push((index, outlet)),
-                // Few jobs have anything for these.
-                None if matches!(source.settings.type_name(), "nccl" | "annotations") => {}
-                None => tracing::warn!(
-                    "the capture has no `{}` source to feed sources.{}",
-                    source.settings.type_name(),
-                    source.name
-                ),
-            }
+            fed.extend(recorded_as(source, reader.sources()).map(|index| (index, outlet)));
         }
         // Reading has a thread of its own, since a capture may come slowly, through a pipe.
         let runtime = Handle::current();

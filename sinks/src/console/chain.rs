@@ -1,12 +1,10 @@
 //! A chain as a block of text: what happened, what it cost, why, and what to do.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
-use gpuwhy_model::text::{self, printable};
+use gpuwhy_model::text::{millis, printable};
 use gpuwhy_model::{
-    Cause, Chain, Comm, Culprit, Frame, IncidentState, Link, LinkState, Pid, Severity, Tid,
-    Timestamp,
+    Chain, Comm, Frame, IncidentState, Link, LinkState, Pid, Severity, Share, Tid, Timestamp,
 };
 
 use super::style::{Palette, Style};
@@ -19,51 +17,116 @@ const MOST_FRAMES_OF_HOLDER: usize = 4;
 const MOST_NATIVE_FRAMES: usize = 1;
 const MOST_THREADS: usize = 16;
 
-pub(super) fn write(
-    time: Timestamp,
-    chain: &Chain,
+/// How a chain is written.
+#[derive(Clone, Copy)]
+pub struct Layout {
     palette: Palette,
-    out: &mut Vec<u8>,
-) -> io::Result<()> {
-    writeln!(out, "{} {}", palette.time(time), head(chain, palette))?;
-    if !chain.summary.is_empty() {
-        writeln!(out, "  {}", printable(&chain.summary))?;
+    is_whole: bool,
+}
+
+impl Layout {
+    pub fn brief(palette: Palette) -> Self {
+        let is_whole = false;
+        Self { palette, is_whole }
     }
-    if let Some(job) = chain.process.identity.brief() {
-        writeln!(out, "  Job: {job}")?;
+
+    /// With every frame and every thread.
+    pub fn whole(palette: Palette) -> Self {
+        let is_whole = true;
+        Self { palette, is_whole }
     }
-    let cause = (chain.cause, chain.culprit.as_ref(), chain.explained_ms);
-    writeln!(
-        out,
-        "  Cause: {}",
-        cause_text(cause, chain.lost_ms, palette)
-    )?;
-    for share in &chain.other_causes {
-        let cause = (share.cause, share.culprit.as_ref(), share.explained_ms);
-        writeln!(out, "  Also: {}", cause_text(cause, chain.lost_ms, palette))?;
+
+    fn most(self, in_brief: usize) -> usize {
+        if self.is_whole { usize::MAX } else { in_brief }
     }
-    for (place, link) in chain.links.iter().enumerate() {
-        // Holders of memory stand side by side, where threads wait one for the next.
-        let depth = match link.state {
-            LinkState::Holding { .. } => place.min(1),
-            LinkState::Growing { .. } | LinkState::Churning { .. } => 0,
-            _ => place,
+
+    pub fn write(self, time: Timestamp, chain: &Chain, out: &mut Vec<u8>) -> io::Result<()> {
+        let palette = self.palette;
+        writeln!(out, "{} {}", palette.time(time), head(chain, palette))?;
+        if !chain.summary.is_empty() {
+            writeln!(out, "  {}", printable(&chain.summary))?;
+        }
+        if let Some(job) = chain.process.identity.brief() {
+            writeln!(out, "  Job: {job}")?;
+        }
+        for (place, share) in chain.shares().enumerate() {
+            let lead = if place == 0 { "Cause" } else { "Also" };
+            writeln!(out, "  {lead}: {}", self.cause(&share, chain.lost_ms))?;
+        }
+        for (depth, link) in chain.tree() {
+            self.write_link(link, depth, out)?;
+        }
+        if !chain.threads.is_empty() {
+            writeln!(out, "  Threads:")?;
+        }
+        let most = self.most(MOST_THREADS);
+        for link in chain.threads.iter().take(most) {
+            self.write_link(link, 0, out)?;
+        }
+        if chain.threads.len() > most {
+            writeln!(out, "    and {} more", chain.threads.len() - most)?;
+        }
+        if !chain.advice.is_empty() {
+            writeln!(out, "  Advice: {}", printable(&chain.advice))?;
+        }
+        writeln!(out)
+    }
+
+    /// As in `cpu_contention by backup (pid 977), which explains 2.9 s (94%)`.
+    pub fn cause(self, share: &Share, lost_ms: u64) -> String {
+        let mut text = self.palette.paint(Style::Bold, share.cause);
+        if let Some(culprit) = &share.culprit {
+            let culprit = who(&culprit.comm, culprit.pid, culprit.tid);
+            text += &format!(" by {}", self.palette.paint(Style::Bold, culprit));
+        }
+        if share.explained_ms > 0 && lost_ms > 0 {
+            let percent = (100.0 * share.explained_ms as f64 / lost_ms as f64).min(100.0);
+            let explained = millis(share.explained_ms);
+            text += &format!(", which explains {explained} ({percent:.0}%)");
+        }
+        text
+    }
+
+    fn write_link(self, link: &Link, depth: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        let indent = " ".repeat(4 + 3 * depth);
+        let lead = match depth {
+            0 => indent.clone(),
+            _ => format!("{}└─ ", &indent[3..]),
         };
-        write_link(link, depth, palette, out)?;
+        writeln!(out, "{lead}{}", Self::link(link))?;
+        let most = self.most(match link.state {
+            LinkState::Holding { .. } => MOST_FRAMES_OF_HOLDER,
+            _ => MOST_FRAMES,
+        });
+        let shown = Self::telling_frames(&link.stack, most);
+        let hidden = link.stack.len() - shown.len();
+        let more = (hidden > 0).then(|| format!("and {hidden} more"));
+        for line in shown.into_iter().map(|it| format!("at {it}")).chain(more) {
+            writeln!(out, "{indent}     {}", self.palette.paint(Style::Dim, line))?;
+        }
+        Ok(())
     }
-    if !chain.threads.is_empty() {
-        writeln!(out, "  Threads:")?;
+
+    /// As in `loader (pid 4121, tid 4188): runnable for 2.9 s (CPU 1)`.
+    pub fn link(link: &Link) -> String {
+        let tid = Some(link.tid).filter(|tid| tid.0 != link.pid.0);
+        let mut text = format!("{}: {}", who(&link.comm, link.pid, tid), link.doing());
+        if let Some(detail) = &link.detail {
+            text += &format!(" ({})", printable(detail));
+        }
+        text
     }
-    for link in chain.threads.iter().take(MOST_THREADS) {
-        write_link(link, 0, palette, out)?;
+
+    /// Under PyTorch, dozens of native frames come before the first line of Python.
+    pub fn telling_frames(stack: &[Frame], most: usize) -> Vec<&Frame> {
+        let first = stack.iter().position(Frame::is_python);
+        let Some(first) = first.filter(|_| stack.len() > most) else {
+            return stack.iter().take(most).collect();
+        };
+        let python = stack.iter().filter(|frame| frame.is_python());
+        let native = &stack[..first.min(MOST_NATIVE_FRAMES)];
+        native.iter().chain(python).take(most).collect()
     }
-    if chain.threads.len() > MOST_THREADS {
-        writeln!(out, "    and {} more", chain.threads.len() - MOST_THREADS)?;
-    }
-    if !chain.advice.is_empty() {
-        writeln!(out, "  Advice: {}", printable(&chain.advice))?;
-    }
-    writeln!(out)
 }
 
 fn head(chain: &Chain, palette: Palette) -> String {
@@ -76,9 +139,9 @@ fn head(chain: &Chain, palette: Palette) -> String {
         IncidentState::Open => (chain.state.to_string(), " so far"),
         IncidentState::Closed => (palette.paint(Style::Green, chain.state), ""),
     };
-    let lost = match (chain.cause, chain.lost_ms) {
-        (_, 0) => String::new(),
-        (_, ms) => format!(": {} lost{so_far}", palette.paint(Style::Bold, millis(ms))),
+    let lost = match chain.lost_ms {
+        0 => String::new(),
+        ms => format!(": {} lost{so_far}", palette.paint(Style::Bold, millis(ms))),
     };
     format!(
         "{} {} in {}, {state}{lost}",
@@ -88,104 +151,25 @@ fn head(chain: &Chain, palette: Palette) -> String {
     )
 }
 
-fn cause_text(
-    (cause, culprit, explained_ms): (Cause, Option<&Culprit>, u64),
-    lost_ms: u64,
-    palette: Palette,
-) -> String {
-    let mut text = palette.paint(Style::Bold, cause);
-    if let Some(culprit) = culprit {
-        let culprit = who(&culprit.comm, culprit.pid, culprit.tid);
-        text += &format!(" by {}", palette.paint(Style::Bold, culprit));
-    }
-    if explained_ms > 0 && lost_ms > 0 {
-        let percent = (100.0 * explained_ms as f64 / lost_ms as f64).min(100.0);
-        text += &format!(", which explains {} ({percent:.0}%)", millis(explained_ms));
-    }
-    text
-}
-
-fn write_link(link: &Link, depth: usize, palette: Palette, out: &mut Vec<u8>) -> io::Result<()> {
-    let indent = " ".repeat(4 + 3 * depth);
-    let lead = match depth {
-        0 => indent.clone(),
-        _ => format!("{}└─ ", &indent[3..]),
-    };
-    let tid = Some(link.tid).filter(|tid| tid.0 != link.pid.0);
-    write!(
-        out,
-        "{lead}{}: {}",
-        who(&link.comm, link.pid, tid),
-        link.doing()
-    )?;
-    if let Some(detail) = &link.detail {
-        write!(out, " ({})", printable(detail))?;
-    }
-    writeln!(out)?;
-    let most = match link.state {
-        LinkState::Holding { .. } => MOST_FRAMES_OF_HOLDER,
-        _ => MOST_FRAMES,
-    };
-    let shown = telling_frames(&link.stack, most);
-    let hidden = link.stack.len() - shown.len();
-    let more = (hidden > 0).then(|| format!("and {hidden} more"));
-    for line in shown.into_iter().map(frame).chain(more) {
-        writeln!(
-            out,
-            "{indent}     {}",
-            palette.paint(Style::Dim, printable(&line))
-        )?;
-    }
-    Ok(())
-}
-
-/// Under PyTorch, dozens of native frames come before the first line of Python.
-fn telling_frames(stack: &[Frame], most: usize) -> Vec<&Frame> {
-    let Some(first) = stack
-        .iter()
-        .position(Frame::is_python)
-        .filter(|_| stack.len() > most)
-    else {
-        return stack.iter().take(most).collect();
-    };
-    let python = stack.iter().filter(|frame| frame.is_python());
-    let native = &stack[..first.min(MOST_NATIVE_FRAMES)];
-    native.iter().chain(python).take(most).collect()
-}
-
-fn frame(frame: &Frame) -> String {
-    let function = &frame.function;
-    match (&frame.file, frame.line, &frame.module) {
-        (Some(file), Some(line), _) => format!("at {function} ({file}:{line})"),
-        (Some(place), None, _) | (None, _, Some(place)) => format!("at {function} ({place})"),
-        (None, _, None) => format!("at {function}"),
-    }
-}
-
-pub(super) fn who(comm: &Comm, pid: Pid, tid: Option<Tid>) -> String {
+pub fn who(comm: &Comm, pid: Pid, tid: Option<Tid>) -> String {
     match tid {
         Some(tid) => format!("{comm} (pid {pid}, tid {tid})"),
         None => format!("{comm} (pid {pid})"),
     }
 }
 
-fn millis(ms: u64) -> String {
-    match ms {
-        0 => "0 ms".to_owned(),
-        _ => text::duration(Duration::from_millis(ms)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use gpuwhy_model::Symptom;
+    use gpuwhy_model::{Cause, Symptom};
 
     use super::*;
     use crate::samples;
 
     fn shown(chain: &Chain, palette: Palette) -> String {
         let mut out = Vec::new();
-        write(samples::time(), chain, palette, &mut out).unwrap();
+        Layout::brief(palette)
+            .write(samples::time(), chain, &mut out)
+            .unwrap();
         String::from_utf8(out).unwrap()
     }
 

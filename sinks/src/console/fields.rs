@@ -3,14 +3,6 @@
 use serde::Serialize;
 use serde_json::Value;
 
-/// An enum's variant, as records spell it.
-pub(super) fn name(variant: impl Serialize) -> String {
-    match serde_json::to_value(variant) {
-        Ok(Value::String(name)) => name,
-        _ => "event".to_owned(),
-    }
-}
-
 /// `dotted.key=value` pairs, so that a new field or kind shows up with no code here.
 pub(super) fn fields(record: impl Serialize) -> String {
     let mut pairs = Vec::new();

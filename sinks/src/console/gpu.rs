@@ -3,7 +3,6 @@
 use gpuwhy_model::{Frame, Gpu, GpuMemory, GpuProcess, Profile};
 
 use super::chain::who;
-use super::fields::name;
 
 pub(super) fn gpu(gpu: &Gpu) -> String {
     let memory = gpu.memory_used_bytes.zip(gpu.memory_total_bytes);
@@ -19,7 +18,7 @@ pub(super) fn gpu(gpu: &Gpu) -> String {
             .map(|count| format!("{count} uncorrected ECC errors")),
     ];
     let parts: Vec<_> = (figures.into_iter().flatten())
-        .chain(reasons.map(|reason| format!("throttled ({})", name(reason))))
+        .chain(reasons.map(|reason| format!("throttled ({reason})")))
         .chain(gpu.xids.iter().map(|xid| format!("Xid {xid}")))
         .collect();
     format!("{} ({}): {}", gpu.index, gpu.uuid, parts.join(", "))
@@ -39,8 +38,8 @@ pub(super) fn memory(totals: &GpuMemory) -> String {
     let mut text = format!(
         "{}: {} {} memory",
         who(&totals.process.comm, totals.process.pid, None),
-        name(totals.api),
-        name(totals.memory)
+        totals.api,
+        totals.memory
     );
     if let Some(device) = totals.device {
         text += &format!(" on GPU {device}");
@@ -60,7 +59,7 @@ pub(super) fn memory(totals: &GpuMemory) -> String {
         }
     }
     for reason in &totals.partial {
-        text += &format!(", partial ({})", name(reason));
+        text += &format!(", partial ({reason})");
     }
     text
 }
@@ -71,9 +70,9 @@ pub(super) fn profile(profile: &Profile) -> String {
     let mut text = format!(
         "{}: {} {} {}, {} in all",
         who(&profile.process.comm, profile.process.pid, None),
-        name(profile.api),
-        name(profile.memory),
-        name(profile.measure),
+        profile.api,
+        profile.memory,
+        profile.measure,
         size(values.fold(0, u64::saturating_add))
     );
     if let Some(most) = profile.samples.iter().max_by_key(|sample| sample.value) {

@@ -10,7 +10,7 @@ use gpuwhy_model::{
 };
 
 use super::chain::who;
-use super::fields::{fields, name};
+use super::fields::fields;
 use super::gpu;
 use super::style::{Palette, Style};
 
@@ -28,7 +28,10 @@ pub(super) fn write(event: &Event, palette: Palette, out: &mut Vec<u8>) -> io::R
         Body::Profile(profile) => gpu::profile(profile),
         other => fields(other),
     };
-    let kind = palette.paint(Style::Cyan, name(event.kind()));
+    let kind = palette.paint(
+        Style::Cyan,
+        event.kind().map(|it| it.to_string()).unwrap_or_default(),
+    );
     writeln!(
         out,
         "{} {kind} {}",
@@ -83,7 +86,7 @@ fn thread_time(record: &ThreadRecord) -> String {
     states.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
     let states: Vec<_> = states
         .into_iter()
-        .map(|(state, ns)| format!("{} {}", name(state), duration(Duration::from_nanos(ns))))
+        .map(|(state, ns)| format!("{state} {}", duration(Duration::from_nanos(ns))))
         .collect();
     let mut text = format!(
         "{}: {}",

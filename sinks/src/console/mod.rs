@@ -7,15 +7,16 @@ mod line;
 mod style;
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use gpuwhy_config::{Console, Format};
 use gpuwhy_model::{Body, Event};
-use style::Palette;
 
+pub use self::chain::{Layout, who};
+pub use self::style::{Palette, Style};
 use crate::lines::{Lines, Output};
 use crate::{Error, Sink, json};
 
@@ -43,9 +44,7 @@ impl ConsoleSink {
     fn new(settings: &Console, output: OwnedFd) -> Self {
         Self {
             format: settings.format,
-            palette: Palette::choose(settings.color, output.is_terminal(), |name| {
-                std::env::var_os(name)
-            }),
+            palette: Palette::of(&output, settings.color),
             lines: Lines::new(output.into(), false),
         }
     }
@@ -57,7 +56,7 @@ impl Sink for ConsoleSink {
         let written = match self.format {
             Format::Json => self.lines.write(events, json::line),
             Format::Text => self.lines.write(events, |event, out| match &event.body {
-                Body::Chain(found) => chain::write(event.time, found, self.palette, out),
+                Body::Chain(found) => Layout::brief(self.palette).write(event.time, found, out),
                 _ => line::write(event, self.palette, out),
             }),
         };

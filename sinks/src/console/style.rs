@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::io::IsTerminal;
 
 use gpuwhy_config::Color;
 use gpuwhy_model::Timestamp;
 
 /// Each is its ANSI code.
 #[derive(Clone, Copy)]
-pub(super) enum Style {
+pub enum Style {
     Bold = 1,
     Dim = 2,
     Red = 31,
@@ -18,17 +19,17 @@ pub(super) enum Style {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Palette {
+pub enum Palette {
     Plain,
     Ansi,
 }
 
 impl Palette {
-    pub(super) fn choose(
-        color: Color,
-        is_terminal: bool,
-        env: impl Fn(&str) -> Option<OsString>,
-    ) -> Self {
+    pub fn of(output: &impl IsTerminal, color: Color) -> Self {
+        Self::choose(color, output.is_terminal(), |name| std::env::var_os(name))
+    }
+
+    fn choose(color: Color, is_terminal: bool, env: impl Fn(&str) -> Option<OsString>) -> Self {
         let declined = env("NO_COLOR").is_some_and(|value| !value.is_empty())
             || env("TERM").is_some_and(|value| value == "dumb");
         match color {
@@ -38,7 +39,7 @@ impl Palette {
         }
     }
 
-    pub(super) fn paint(self, style: Style, text: impl Display) -> String {
+    pub fn paint(self, style: Style, text: impl Display) -> String {
         match self {
             Self::Plain => text.to_string(),
             Self::Ansi => format!("\x1b[{}m{text}\x1b[0m", style as u8),

@@ -5,7 +5,6 @@ use gpuwhy_model::{Gpu, GpuMemory, GpuProcess, ThrottleReason};
 use super::records::Recorder;
 use super::store::Subject;
 use super::table::*;
-use crate::json::name;
 
 pub(super) fn gpu<'a>(gpu: &'a Gpu, out: &mut Recorder<'a>) {
     out.subject = Subject::Gpu(&gpu.uuid);
@@ -38,7 +37,7 @@ pub(super) fn gpu<'a>(gpu: &'a Gpu, out: &mut Recorder<'a>) {
     if let Some(reasons) = &gpu.throttle_reasons {
         for reason in ThrottleReason::ALL {
             let applies = u64::from(reasons.contains(&reason));
-            out.set(&GPU_THROTTLED, &[&name(reason)], applies);
+            out.set(&GPU_THROTTLED, &[&reason.to_string()], applies);
         }
     }
     out.set_known(&GPU_ECC_ERRORS, &["corrected"], gpu.ecc_corrected);
@@ -56,7 +55,7 @@ pub(super) fn process<'a>(usage: &'a GpuProcess, out: &mut Recorder<'a>) {
 
 pub(super) fn memory<'a>(totals: &'a GpuMemory, out: &mut Recorder<'a>) {
     out.subject = Subject::Process(&totals.process);
-    let (api, kind) = (name(totals.api), name(totals.memory));
+    let (api, kind) = (totals.api.to_string(), totals.memory.to_string());
     let device = totals.device.map(|it| it.to_string()).unwrap_or_default();
     let held = &[&*api, &*kind, &*device];
     out.set(&MEMORY_LIVE, held, totals.live_bytes);

@@ -10,7 +10,6 @@ use gpuwhy_model::{
 use super::store::{Store, Subject, Update};
 use super::table::*;
 use super::{Point, Value, gpu};
-use crate::json::name;
 
 /// Applies one record's figures to the store.
 pub(super) struct Recorder<'a> {
@@ -89,13 +88,14 @@ pub(super) fn record<'a>(body: &'a Body, out: &mut Recorder<'a>) {
         | Body::Collectives(_)
         | Body::Annotation(_)
         | Body::Handover(_)
+        | Body::MemoryTotals(_)
         | Body::Profile(_) => {}
     }
 }
 
 fn cuda_calls<'a>(record: &'a CudaCalls, out: &mut Recorder<'a>) {
     out.cover(&record.process, record.interval);
-    let call = &[&*name(record.api), &*record.function];
+    let call = &[&*record.api.to_string(), &*record.function];
     out.add(&CUDA_CALLS, call, record.calls);
     out.add(&CUDA_ESTIMATED, call, record.estimated_calls());
     out.add(&CUDA_ERRORS, call, record.errors);
@@ -105,7 +105,7 @@ fn cuda_calls<'a>(record: &'a CudaCalls, out: &mut Recorder<'a>) {
 
 fn cuda_call<'a>(record: &'a CudaCall, out: &mut Recorder<'a>) {
     out.cover(&record.process, record.duration);
-    let call = &[&*name(record.api), &*record.function];
+    let call = &[&*record.api.to_string(), &*record.function];
     match (record.class, record.result) {
         (CallClass::Alloc, 0) => {
             out.add(&CUDA_ALLOCATIONS, call, 1_u64);
@@ -121,7 +121,11 @@ fn cuda_call<'a>(record: &'a CudaCall, out: &mut Recorder<'a>) {
 fn thread_time<'a>(record: &'a ThreadRecord, out: &mut Recorder<'a>) {
     out.cover(&record.process, record.interval);
     for (state, ns) in record.thread.states_ns.iter() {
-        out.add(&THREAD_TIME, &[&name(state)], Duration::from_nanos(ns));
+        out.add(
+            &THREAD_TIME,
+            &[&state.to_string()],
+            Duration::from_nanos(ns),
+        );
     }
     out.add(&PROCESS_FAULTS, &["minor"], record.thread.minor_faults);
     out.add(&PROCESS_FAULTS, &["major"], record.thread.major_faults);
@@ -224,7 +228,11 @@ fn component(component: &Component, out: &mut Recorder<'_>) {
     out.set(&BUFFER_SIZE, this, component.buffer_bytes);
     out.set(&LAG, this, Duration::from_nanos(component.lag_ns));
     for lost in &component.losses {
-        out.set(&LOSSES, &[&component.name, &name(lost.reason)], lost.count);
+        out.set(
+            &LOSSES,
+            &[&component.name, &lost.reason.to_string()],
+            lost.count,
+        );
     }
 }
 

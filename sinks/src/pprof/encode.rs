@@ -1,15 +1,16 @@
 //! pprof's `profile.proto`, as far as it is used, in gzip.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gpuwhy_model::{Event, Profile as Record};
+use gpuwhy_model::{Process, ProfileSample, Timestamp};
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::profiles::v1development as otlp;
 use prost::Message;
 
-use crate::profile::Dictionary;
+use crate::profile::{Dictionary, Measure};
 
 // Ids and indices have 64 bits in the schema. Protobuf writes those that are not negative alike.
 
@@ -86,38 +87,56 @@ struct Function {
     file: i32,
 }
 
-pub(super) fn write(event: &Event, record: &Record, out: &mut impl Write) -> io::Result<()> {
-    let mut dictionary = Dictionary::default();
-    let profile = dictionary.add(event, record);
-    let message = convert(profile, dictionary.finish(), &event.host);
-    let mut gzip = GzEncoder::new(out, Compression::fast());
-    gzip.write_all(&message.encode_to_vec())?;
-    gzip.finish().map(drop)
+/// One profile, of any number of processes.
+pub struct PprofFile {
+    dictionary: Dictionary,
+    measure: Measure,
+    profile: otlp::Profile,
 }
 
-fn convert(profile: otlp::Profile, tables: otlp::ProfilesDictionary, host: &str) -> Profile {
+impl PprofFile {
+    pub fn new(measure: Measure, end: Timestamp, span: Duration) -> Self {
+        let mut dictionary = Dictionary::default();
+        Self {
+            profile: dictionary.head(&measure, end, span),
+            dictionary,
+            measure,
+        }
+    }
+
+    pub fn add(&mut self, host: &str, process: &Process, samples: &[ProfileSample]) {
+        let labels = [&self.measure.labels[..], &[("host.name", host.into())]].concat();
+        let samples = self.dictionary.samples(process, &labels, samples);
+        self.profile.samples.extend(samples);
+    }
+
+    pub fn write(self, out: &mut impl Write) -> io::Result<()> {
+        let message = convert(self.profile, self.dictionary.finish());
+        let mut gzip = GzEncoder::new(out, Compression::fast());
+        gzip.write_all(&message.encode_to_vec())?;
+        gzip.finish().map(drop)
+    }
+}
+
+fn convert(profile: otlp::Profile, tables: otlp::ProfilesDictionary) -> Profile {
     let mut strings = tables.string_table;
-    let mut append = |text: String| {
+    let labels = (tables.attribute_table.into_iter()).map(|it| {
+        let Value::StringValue(text) = it.value?.value? else {
+            return None;
+        };
         strings.push(text);
-        strings.len() as u64 - 1
-    };
-    let host = Label {
-        key: append("host.name".into()) as i32,
-        text: append(host.into()),
-    };
-    // The tables are of this profile alone, and all its samples have the same labels.
-    let labels = (tables.attribute_table.into_iter()).filter_map(|it| match it.value?.value? {
-        Value::StringValue(text) => Some(Label {
+        Some(Label {
             key: it.key_strindex,
-            text: append(text),
-        }),
-        _ => None,
+            text: strings.len() as u64 - 1,
+        })
     });
-    let labels: Vec<_> = labels.chain([host]).collect();
+    let labels = Vec::from_iter(labels);
     let samples = profile.samples.into_iter().map(|sample| Sample {
         locations: (tables.stack_table[sample.stack_index as usize].location_indices).clone(),
         values: sample.values,
-        labels: labels.clone(),
+        labels: (sample.attribute_indices.iter())
+            .filter_map(|&it| labels[it as usize].clone())
+            .collect(),
     });
     Profile {
         sample_type: profile.sample_type,

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use gpuwhy_config::Pprof;
 use gpuwhy_model::{Body, Event, Profile};
 
+pub use self::encode::PprofFile;
 use self::folder::Folder;
-use crate::json::name;
-use crate::{Error, Sink};
+use crate::{Error, Measure, Sink};
 
 pub(crate) fn open(settings: &Pprof) -> Result<Box<dyn Sink>, Error> {
     Ok(Box::new(PprofSink(Folder::open(settings)?)))
@@ -22,8 +22,10 @@ impl Sink for PprofSink {
     fn write(&mut self, events: &[Arc<Event>]) -> Result<(), Error> {
         for (index, event) in events.iter().enumerate() {
             if let Body::Profile(profile) = &event.body {
-                let fill = |file: &mut _| encode::write(event, profile, file);
-                let written = self.0.add(&stem(event, profile), fill);
+                let measure = Measure::of(profile.measure, profile.api, profile.memory);
+                let mut file = PprofFile::new(measure, event.time, profile.interval);
+                file.add(&event.host, &profile.process, &profile.samples);
+                let written = self.0.add(&stem(event, profile), |out| file.write(out));
                 written.map_err(|error| error.losing(events.len() - index))?;
             }
         }
@@ -37,9 +39,9 @@ fn stem(event: &Event, profile: &Profile) -> String {
         "{}-{}-{}-{}-{}-{:08x}",
         event.time.strftime("%Y%m%dT%H%M%S%.3fZ"),
         profile.process.pid,
-        name(profile.api),
-        name(profile.memory),
-        name(profile.measure),
+        profile.api,
+        profile.memory,
+        profile.measure,
         event.id.0 as u32
     )
 }

@@ -1,17 +1,19 @@
 //! One process: its two ledgers, its incidents, and when each is next looked at.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use gpuwhy_config::Memory as Settings;
 use gpuwhy_model::{
-    Api, CallClass, CudaActivity, CudaCall, Event, MemoryKind, Mono, Partial, Place, Process,
+    Api, Body, CallClass, CudaActivity, CudaCall, Event, GpuMemory, MemoryKind, Mono, Partial,
+    Place, Process,
 };
 
 use super::gpus::{Gpus, Reading};
 use super::ledger::{Ledger, Outcome, Pool, Room, Usage};
 use super::oom::{Failure, Oom};
 use super::operation::Operation;
-use super::outbox::Outbox;
+use super::outbox::{Outbox, envelop};
 use super::trend::STEPS;
 use super::{APIS, Ending, churn, leak, records};
 
@@ -27,6 +29,7 @@ pub(super) struct Account {
     launched: u8,
     pub latest: Arc<Event>,
     last_report: Mono,
+    last_shown: Mono,
     last_leak_step: Mono,
     last_churn_step: Mono,
     serial: u64,
@@ -34,6 +37,8 @@ pub(super) struct Account {
 
 impl Account {
     const MOST_OOMS: usize = 32;
+    /// In `top`.
+    const SHOW_EVERY: Duration = Duration::from_secs(1);
 
     pub(super) fn new(process: &Process, event: &Arc<Event>) -> Self {
         Self {
@@ -46,6 +51,7 @@ impl Account {
             launched: 0,
             latest: event.clone(),
             last_report: event.at,
+            last_shown: event.at,
             last_leak_step: event.at,
             last_churn_step: event.at,
             serial: 0,
@@ -240,6 +246,11 @@ impl Account {
             self.report_profiles(event, output);
             self.report_totals(event, gpus, output);
         }
+        if event.at - self.last_shown >= Self::SHOW_EVERY {
+            self.last_shown = event.at;
+            let totals = self.totals(gpus).map(Body::MemoryTotals);
+            output.extend(totals.map(|body| envelop(event, event.id, body)));
+        }
     }
 
     fn report_profiles(&mut self, event: &Event, output: &mut Vec<Arc<Event>>) {
@@ -256,6 +267,15 @@ impl Account {
         }
     }
 
+    fn totals(&self, gpus: &Gpus) -> impl Iterator<Item = Box<GpuMemory>> {
+        (APIS.into_iter().zip(&self.ledgers)).flat_map(move |(api, ledger)| {
+            ledger.books.iter().map(move |book| {
+                let gpu = self.gpu(&book.pool, gpus).map(|it| it.uuid.clone());
+                records::totals(&self.process, api, book, gpu, self.partial(ledger))
+            })
+        })
+    }
+
     fn report_totals(&mut self, event: &Event, gpus: &Gpus, output: &mut Vec<Arc<Event>>) {
         let mut serial = self.serial;
         let mut outbox = Outbox {
@@ -264,12 +284,7 @@ impl Account {
             serial: &mut serial,
             output,
         };
-        for (api, ledger) in APIS.into_iter().zip(&self.ledgers) {
-            for book in &ledger.books {
-                let gpu = self.gpu(&book.pool, gpus).map(|it| it.uuid.clone());
-                records::totals(api, book, gpu, self.partial(ledger), &mut outbox);
-            }
-        }
+        (self.totals(gpus)).for_each(|it| outbox.send(Body::GpuMemory(it)));
         self.serial = serial;
     }
 

@@ -49,6 +49,17 @@ pub(super) fn link(process: &Process, tid: Tid, state: LinkState, stack: Stack) 
     }
 }
 
+pub(super) fn envelop(cause: &Event, id: Id, body: Body) -> Arc<Event> {
+    Arc::new(Event {
+        id,
+        at: cause.at,
+        time: cause.time,
+        host: cause.host.clone(),
+        labels: cause.labels.clone(),
+        body,
+    })
+}
+
 impl Outbox<'_> {
     fn next_id(&mut self) -> Id {
         *self.serial += 1;
@@ -61,14 +72,7 @@ impl Outbox<'_> {
 
     pub(super) fn send(&mut self, body: Body) {
         let id = self.next_id();
-        self.output.push(Arc::new(Event {
-            id,
-            at: self.event.at,
-            time: self.event.time,
-            host: self.event.host.clone(),
-            labels: self.event.labels.clone(),
-            body,
-        }));
+        self.output.push(envelop(self.event, id, body));
     }
 
     /// Opens the incident. One that is open is sent again only if it has become more severe.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpuwhy_model::{
-    Api, Body, GpuMemory, MemoryKind, Partial, Profile, ProfileSample, ProfileType,
+    Api, Body, GpuMemory, MemoryKind, Partial, Process, Profile, ProfileSample, ProfileType,
 };
 
 use super::ledger::{Book, Ledger};
@@ -20,14 +20,14 @@ const MOST_TEXT: usize = 384 << 10;
 const FRAME_TEXT: usize = 48;
 
 pub(super) fn totals(
+    process: &Process,
     api: Api,
     book: &Book,
     gpu: Option<Arc<str>>,
     partial: Vec<Partial>,
-    outbox: &mut Outbox<'_>,
-) {
-    outbox.send(Body::GpuMemory(Box::new(GpuMemory {
-        process: outbox.process.clone(),
+) -> Box<GpuMemory> {
+    Box::new(GpuMemory {
+        process: process.clone(),
         api,
         memory: book.pool.memory,
         device: book.pool.device,
@@ -40,7 +40,7 @@ pub(super) fn totals(
         implicit_free_calls: book.implicitly_freed.calls,
         live_bytes: book.live_bytes,
         partial,
-    })));
+    })
 }
 
 pub(super) fn profiles(api: Api, ledger: &Ledger, interval: Duration, outbox: &mut Outbox<'_>) {

@@ -10,11 +10,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use gpuwhy_config::{Config, Delivery};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, interval, sleep_until, timeout_at};
 
 use self::reload::Reloader;
 use self::systemd::{Notice, Notifier, Watchdog};
+use super::signals::{Request, Signals};
 use crate::logging;
 use crate::meters::Meters;
 use crate::pipeline::{Pace, Pipeline};
@@ -29,7 +29,7 @@ pub(crate) fn run(
     duration: Option<Duration>,
     record: Option<&Path>,
 ) -> anyhow::Result<()> {
-    let config = super::config_or_default(config_file)?;
+    let config = super::config_or_default(config_file)?.serving_top();
     let (runtime, meters) = (super::runtime()?, Meters::default());
     let result = runtime.block_on(serve(&config, config_file, duration, record, &meters));
     meters.report_losses();
@@ -37,35 +37,6 @@ pub(crate) fn run(
     // Lets links close side by side, where the kernel would close them in turn.
     runtime.shutdown_timeout(Duration::from_millis(500));
     result
-}
-
-struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
-
-enum Request {
-    Stop,
-    Reload,
-}
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-
-    async fn next(&mut self) -> Request {
-        tokio::select! {
-            _ = self.terminate.recv() => Request::Stop,
-            _ = self.interrupt.recv() => Request::Stop,
-            _ = self.hangup.recv() => Request::Reload,
-        }
-    }
 }
 
 async fn serve(

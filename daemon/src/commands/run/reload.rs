@@ -54,7 +54,7 @@ impl Reloader {
         }
         let (file, first, running) = (self.file.clone(), self.first.clone(), self.running.clone());
         let reading = spawn_blocking(move || {
-            let config = crate::commands::config_or_default(file.as_deref())?;
+            let config = crate::commands::config_or_default(file.as_deref())?.serving_top();
             Candidate::new(config, &first, &running, has_data_dir)
         });
         self.reading = Some((reading, Instant::now() + Self::PATIENCE));

@@ -1,57 +1,26 @@
 //! The listening socket, and the lines that come on each connection.
 
-use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, bail};
 use gpuwhy_model::{Mono, Pid};
+use gpuwhy_sinks::SocketFile;
 use rustix::net::{SendFlags, send};
 
 use super::board::Sender;
 use super::request::{Answer, LONGEST_LINE};
 use crate::procfs::Stat;
 
-/// Dropping it takes its file away.
 pub(super) struct Socket {
     pub listener: UnixListener,
-    path: PathBuf,
-    inode: u64,
+    _file: SocketFile,
 }
 
 impl Socket {
     pub(super) fn bind(path: &Path) -> anyhow::Result<Self> {
-        let bind = || {
-            match fs::symlink_metadata(path) {
-                Ok(it) if !it.file_type().is_socket() => bail!("that is not a socket"),
-                Ok(_) => match UnixStream::connect(path) {
-                    Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                        fs::remove_file(path)?
-                    }
-                    _ => bail!("another program listens there"),
-                },
-                Err(_) => {
-                    if let Some(folder) = path
-                        .parent()
-                        .filter(|it| !it.as_os_str().is_empty() && !it.exists())
-                    {
-                        fs::create_dir_all(folder)?;
-                        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-                    }
-                }
-            }
-            let listener = UnixListener::bind(path)?;
-            listener.set_nonblocking(true)?;
-            fs::set_permissions(path, Permissions::from_mode(0o666))?;
-            Ok(Self {
-                listener,
-                path: path.into(),
-                inode: fs::symlink_metadata(path)?.ino(),
-            })
-        };
-        bind().with_context(|| format!("cannot listen on {}", path.display()))
+        let (listener, _file) = SocketFile::listen(path, 0o666)?;
+        Ok(Self { listener, _file })
     }
 
     pub(super) fn accept(&self) -> io::Result<Connection> {
@@ -68,14 +37,6 @@ impl Socket {
             rest: Vec::new(),
             allowance: Allowance::default(),
         })
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        if fs::symlink_metadata(&self.path).is_ok_and(|it| it.ino() == self.inode) {
-            let _ = fs::remove_file(&self.path);
-        }
     }
 }
 

@@ -1,22 +1,8 @@
 //! From a message to an event.
 
-use std::sync::Arc;
-
-use gpuwhy_model::{Body, Event, Id, Kind, Labels, Loss, Mono, SCHEMA, Timestamp};
+use gpuwhy_model::{Body, Event, Kind, Loss, Mono, Published, SCHEMA};
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
-
-#[derive(Deserialize)]
-struct Record {
-    schema: u32,
-    id: Id,
-    time: Timestamp,
-    host: Arc<str>,
-    #[serde(default)]
-    labels: Labels,
-    #[serde(flatten)]
-    body: Body,
-}
 
 #[derive(Deserialize)]
 struct Head {
@@ -31,24 +17,14 @@ pub(super) fn read(bytes: &[u8], most: u64, at: Mono) -> Result<Option<Event>, L
     if bytes.len() as u64 > most {
         return Err(Loss::Oversized);
     }
-    let Ok(record) = serde_json::from_slice::<Record>(bytes) else {
+    let Ok(record) = serde_json::from_slice::<Published>(bytes) else {
         let head: Head = serde_json::from_slice(bytes).map_err(|_| Loss::Malformed)?;
         let kind: Result<_, serde_json::Error> = Kind::deserialize(head.kind.into_deserializer());
         return kind.map_or(Ok(None), |_| Err(Loss::Malformed));
     };
     match record.body {
-        _ if record.schema != SCHEMA => return Err(Loss::Malformed),
-        Body::JobHealth(_) if bytes.len() > LARGEST_HEALTH => return Err(Loss::Oversized),
-        _ => {}
+        _ if record.schema != SCHEMA => Err(Loss::Malformed),
+        Body::JobHealth(_) if bytes.len() > LARGEST_HEALTH => Err(Loss::Oversized),
+        _ => Ok(record.into_event(at)),
     }
-    let event = Event {
-        id: record.id,
-        at,
-        time: record.time,
-        host: record.host,
-        labels: record.labels,
-        body: record.body,
-    };
-    // What is only for transforms is never sent, so it is no kind of record either.
-    Ok(event.kind().map(|_| event))
 }
