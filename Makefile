@@ -13,7 +13,7 @@ demo:
 test:
 	@scripts/test.sh $(ONLY)
 
-# ONLY=name runs just one part: pipeline, probe, jobs, idle, switch, scale or lifecycle.
+# ONLY=name runs just one part: pipeline, fleet, history, probe, jobs, idle, switch, scale or lifecycle.
 bench:
 	@scripts/bench.sh $(ONLY)
 

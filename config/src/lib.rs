@@ -31,4 +31,4 @@ pub use source::{
 pub use transform::{
     Conditions, Correlate, Filter, Memory, Straggler, Symbolize, Transform, TransformSettings,
 };
-pub use value::{AnyOf, Budget, Glob, Secret, SecretError, ValueError, parse_duration};
+pub use value::{AnyOf, Budget, Glob, Secret, SecretError, ValueError, parse_age, parse_duration};

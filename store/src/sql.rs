@@ -131,11 +131,7 @@ fn run(
         return Ok(None);
     }
     let mut table = Table {
-        columns: statement
-            .column_names()
-            .into_iter()
-            .map(Into::into)
-            .collect(),
+        columns: statement.column_names().map(Into::into).collect(),
         rows: Vec::new(),
         is_cut: false,
     };

@@ -9,6 +9,7 @@ mod check;
 mod console;
 mod files;
 mod filter;
+mod history;
 mod kafka;
 mod otlp;
 mod pprof;

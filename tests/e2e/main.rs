@@ -15,6 +15,7 @@ mod fleet;
 mod full_disk;
 mod harmless;
 mod healthy;
+mod history;
 mod identity;
 mod ledger;
 mod memory;

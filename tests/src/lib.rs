@@ -13,6 +13,7 @@ mod cgroup;
 mod daemon;
 pub mod faults;
 pub mod grpc_peer;
+pub mod history;
 pub mod http_peer;
 pub mod kernel;
 mod puppet;
@@ -21,6 +22,7 @@ pub mod scenario;
 pub mod scraper;
 mod server;
 mod site;
+pub mod terminal;
 pub mod usage;
 
 use std::fs::File;

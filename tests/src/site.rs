@@ -202,6 +202,16 @@ impl Site {
     pub fn replay(&self, capture: &Path) -> Running {
         self.spawn(&["replay", capture.to_str().unwrap()])
     }
+
+    /// A replay that goes on until the pipe is closed.
+    pub fn replay_from_pipe(&self) -> (Running, File) {
+        let path = self.path("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o600.into()).unwrap();
+        (
+            self.replay(&path),
+            File::options().write(true).open(path).unwrap(),
+        )
+    }
 }
 
 /// Killed with SIGKILL when dropped.

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 
 /// How long ago, or a time. One without a zone is in UTC, as all that gpuwhy prints is.
 pub fn parse_time(text: &str) -> anyhow::Result<Timestamp> {
-    let ago = gpuwhy_config::parse_duration(text).ok();
+    let ago = gpuwhy_config::parse_age(text).ok();
     let ago = ago.map(|it| Timestamp::now().checked_sub(it).unwrap_or(Timestamp::MIN));
     let in_utc = || {
         TimeZone::UTC

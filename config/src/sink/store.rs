@@ -16,19 +16,13 @@ pub struct Store {
     #[serde(deserialize_with = "value::file_path")]
     pub path: PathBuf,
     /// Older records are deleted.
-    #[serde(
-        default = "Store::max_age",
-        deserialize_with = "value::positive_duration"
-    )]
+    #[serde(default = "Store::max_age", deserialize_with = "value::age")]
     pub max_age: Duration,
     /// In bytes, with the log. Records are merged and deleted sooner to stay within it.
     #[serde(default = "Store::max_size", deserialize_with = "max_size")]
     pub max_size: u64,
     /// Older records, other than chains, are merged into one for some minutes.
-    #[serde(
-        default = "Store::merge_after",
-        deserialize_with = "value::positive_duration"
-    )]
+    #[serde(default = "Store::merge_after", deserialize_with = "value::age")]
     pub merge_after: Duration,
 }
 

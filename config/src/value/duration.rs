@@ -6,11 +6,19 @@ use serde::Deserializer;
 
 use super::{ValueError, quantity};
 
-/// Far from any overflow. It is also just under humantime's month, so `1M` is not taken for `1m`.
-const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
+const DAY: Duration = Duration::from_hours(24);
 
-/// Reads a duration of up to 30 days. It may be zero, but must have a unit.
+/// Reads a duration of up to 30 days, which is far from any overflow. It may be zero, but must have a unit.
 pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
+    parse(text, 30)
+}
+
+/// The same for the age of a record, of up to ten years.
+pub fn parse_age(text: &str) -> Result<Duration, ValueError> {
+    parse(text, 3650)
+}
+
+fn parse(text: &str, most_days: u32) -> Result<Duration, ValueError> {
     let text = text.trim();
     let refuse = |problem: &str| Err(ValueError::new(text, problem));
     if text.len() < 16
@@ -21,14 +29,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, ValueError> {
         return refuse(r#"has no unit; write, for example, "5s" or "5ms""#);
     }
     match sum_of_terms(text) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) if text.contains('M') => {
-            refuse("is longer than the limit of 30 days; `M` is months, and `m` minutes")
+        // So that `1M` is not taken for `1m`.
+        Ok(sum) if text.contains('M') && sum > DAY * 30 => {
+            refuse("is not taken, since `M` is months, and `m` minutes; for days, write `d`")
         }
-        Ok(_) => refuse("is longer than the limit of 30 days"),
-        Err(humantime::DurationError::NumberOverflow) => {
-            refuse("is longer than 30 days, or finer than 1ns")
-        }
+        Ok(duration) if duration <= DAY * most_days => Ok(duration),
+        Ok(_) => refuse(&format!("is longer than the limit of {most_days} days")),
+        Err(humantime::DurationError::NumberOverflow) => refuse(&format!(
+            "is longer than {most_days} days, or finer than 1ns"
+        )),
         Err(_) => refuse(
             r#"is not a duration; write it like "500ms", "1.5s" or "1m30s" (units: us, ms, s, m, h, d)"#,
         ),
@@ -77,6 +86,14 @@ pub(crate) fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<D
         Duration::from_nanos(1),
         "is too short; it must be above zero",
     )
+}
+
+pub(crate) fn age<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    quantity(input, r#"a duration such as "7d""#, |text| {
+        Some(parse_age(text)?)
+            .filter(|it| !it.is_zero())
+            .ok_or_else(|| ValueError::new(text, "is too short; it must be above zero"))
+    })
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ use std::fmt;
 
 pub use any_of::AnyOf;
 pub use budget::Budget;
-pub use duration::parse_duration;
-pub(crate) use duration::{at_least_ms, positive_duration};
+pub(crate) use duration::{age, at_least_ms, positive_duration};
+pub use duration::{parse_age, parse_duration};
 pub use glob::Glob;
 use gpuwhy_model::text::printable;
 pub(crate) use number::{count_from, ratio};

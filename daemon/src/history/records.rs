@@ -20,7 +20,7 @@ const MOST_FOREIGN_LINES: u64 = 1000;
 
 enum Line {
     /// `None` for a kind that this version does not know.
-    Record(Option<Event>),
+    Record(Option<Arc<Event>>),
     Newer(u64),
     Other,
 }
@@ -29,7 +29,7 @@ fn parse(line: &[u8]) -> Line {
     if let Ok(record) = serde_json::from_slice::<Published>(line)
         && record.schema == SCHEMA
     {
-        return Line::Record(record.into_event(Mono::default()));
+        return Line::Record(record.into_event(Mono::default()).map(Arc::new));
     }
     let mut value: Value = serde_json::from_slice(line).unwrap_or_default();
     match (value["schema"].as_u64(), value["kind"].is_string()) {
@@ -39,7 +39,7 @@ fn parse(line: &[u8]) -> Line {
             complete(&mut value);
             let record = Published::deserialize(value);
             record.map_or(Line::Other, |it| {
-                Line::Record(it.into_event(Mono::default()))
+                Line::Record(it.into_event(Mono::default()).map(Arc::new))
             })
         }
         _ => Line::Other,
@@ -95,7 +95,7 @@ pub(super) fn load(
         match parse(text) {
             Line::Record(event) => {
                 has_records = true;
-                events.extend(event.map(Arc::new));
+                events.extend(event);
             }
             Line::Newer(schema) => bail!(
                 "{name} has records of schema {schema}, and this gpuwhy knows up to {SCHEMA}: use a newer gpuwhy"
