@@ -1,17 +1,18 @@
-"""mcp_client.py CALLS COMMAND...: prints the tools of a server on stdio, and its results for a JSON list of calls."""
+"""mcp_client.py CALLS COMMAND...: prints a server's tools, and its results for a list of calls."""
 
 import asyncio
 import json
 import sys
 
 from mcp import ClientSession, StdioServerParameters, stdio_client
+from pydantic import BaseModel
 
 
-def plain(model):
+def plain(model: BaseModel) -> dict[str, object]:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-async def main(calls, command, *arguments):
+async def main(calls: str, command: str, *arguments: str) -> None:
     server = StdioServerParameters(command=command, args=list(arguments))
     async with stdio_client(server) as streams, ClientSession(*streams) as session:
         await session.initialize()

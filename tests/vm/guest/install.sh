@@ -41,6 +41,16 @@ expect "it has the job's identity" has_record "$chains" chain '.process | .user 
 await "the journal has the chain" mentions "cpu_contention by backup \(pid $hog\)" journal
 await "Prometheus can scrape the incident" mentions '^gpuwhy_incidents.*cpu_contention' curl -sS http://127.0.0.1:9464/metrics
 
+useradd --groups gpuwhy bob
+as_bob() { setpriv --reuid bob --regid bob --init-groups gpuwhy "$@"; }
+await "a member of its group can explain it" mentions "cpu_contention by backup \(pid $hog\)" as_bob explain --since 1h
+await "and watch it" mentions "$job +trainer +slurm:8812" as_bob top --count 1
+expect "and write a report" as_bob explain --job 8812 --html /tmp/report.html
+for command in explain top; do
+  expect "another user cannot use $command" \
+    mentions 'use sudo' setpriv --reuid alice --regid alice --clear-groups gpuwhy "$command"
+done
+
 expect "its user can label it" setpriv --reuid alice --regid alice --clear-groups gpuwhy annotate --pid "$job" run=7
 
 add_site_config
