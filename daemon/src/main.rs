@@ -12,6 +12,7 @@ mod meters;
 mod pipeline;
 mod placement;
 mod procfs;
+mod signals;
 mod sources;
 mod stacks;
 mod stamp;

@@ -29,6 +29,10 @@ pub enum Problem {
     Newer { found: u32, known: u32 },
     #[error("is being written by another gpuwhy")]
     Taken,
+    #[error(
+        "has a log that this user cannot open: copy it, with its -wal file, to a folder of your own"
+    )]
+    LogOutOfReach,
     #[error("is damaged: {0}")]
     Damaged(String),
     #[error("cannot be written: the disk is full")]

@@ -5,15 +5,18 @@
 
 mod error;
 pub mod figures;
+mod filter;
 mod header;
 mod read;
 mod schema;
 pub mod sql;
 #[cfg(test)]
 mod tests;
+mod tier;
 mod write;
 
 pub use error::{Error, Problem};
+pub use filter::Filter;
 pub use header::MAGIC;
-pub use read::{Entry, Filter, Incident, Reader, Subject, Tally};
+pub use read::{Entry, Incident, Reader, Subject, Tally};
 pub use write::{Writer, vet};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gpuwhy_model::{Body, Cause, Chain, Event, Id, Kind, Mono, Pid, Process, Stack, Timestamp};
+use gpuwhy_model::{Body, Cause, Chain, Event, Id, Kind, Mono, Process, Stack, Timestamp};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Row, Rows, ToSql};
 use serde::Deserialize;
@@ -15,40 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::figures::StackId;
 use crate::header::{self, beside};
-use crate::schema::{self, time_text};
-use crate::{Error, Problem};
-
-/// Which records are wanted. An incident is, if any of its time is within the bounds.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    pub pid: Option<Pid>,
-    /// As in `slurm:8812`, or just `8812`.
-    pub job: Option<String>,
-}
-
-impl Filter {
-    const PROCESS: &str = "(?3 IS NULL OR pid = ?3) AND (?4 IS NULL OR job = ?4 OR substr(job, instr(job, ':') + 1) = ?4)";
-
-    fn incidents() -> String {
-        format!(
-            "FROM chains INDEXED BY chains_by_loss WHERE latest AND started <= ?2
-                AND iif(state = 'open', coalesce(interrupted, ?1), time) >= ?1 AND {}",
-            Self::PROCESS
-        )
-    }
-
-    /// `?1` to `?4`.
-    fn parameters(&self) -> Vec<Box<dyn ToSql>> {
-        vec![
-            Box::new(self.since.map_or_else(String::new, time_text)),
-            Box::new(time_text(self.until.unwrap_or(Timestamp::MAX))),
-            Box::new(self.pid.map(|it| it.0)),
-            Box::new(self.job.clone()),
-        ]
-    }
-}
+use crate::{Error, Filter, Problem, schema, tier};
 
 /// The last word on an incident.
 #[derive(Clone, Debug)]
@@ -130,8 +97,14 @@ impl Reader {
                 format!("file:{name}?immutable={}", u8::from(is_at_rest)),
                 OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
             )?;
-            db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
-            schema::check_version(schema::version(&db)?)?;
+            let version = (db
+                .execute_batch("PRAGMA temp_store = MEMORY; BEGIN")
+                .and_then(|()| schema::version(&db)))
+            .map_err(|error| match error.sqlite_error_code() {
+                Some(rusqlite::ErrorCode::CannotOpen) => Problem::LogOutOfReach,
+                _ => error.into(),
+            });
+            schema::check_version(version?)?;
             Ok(db)
         };
         Ok(Self {
@@ -215,6 +188,38 @@ impl Reader {
         self.chains(&rows, filter.parameters())
     }
 
+    /// The latest first, of those that go on as far as it knows. Their time lost is an early figure.
+    pub fn open_incidents(&self, filter: &Filter, most: u32) -> Result<Vec<Incident>, Error> {
+        let rows = Filter::incidents();
+        let rows = format!(
+            "{rows} AND state = 'open' AND interrupted IS NULL ORDER BY time DESC LIMIT {most}"
+        );
+        self.chains(&rows, filter.parameters())
+    }
+
+    /// The times of its first and of its last record.
+    pub fn span(&self) -> Result<Option<(Timestamp, Timestamp)>, Error> {
+        let find = || {
+            let span = tier::span(&self.db)?;
+            span.map(|(first, last)| Ok((first.parse()?, last.parse()?)))
+                .transpose()
+        };
+        find().map_err(|problem: Problem| problem.of(&self.path))
+    }
+
+    /// Whether any record, of any time, is of a process that the filter wants.
+    pub fn knows(&self, filter: &Filter) -> Result<bool, Error> {
+        let (wanted, mut is_known) = (Filter::PROCESS, false);
+        let sql = format!(
+            "SELECT 1 FROM subjects WHERE {wanted} UNION ALL SELECT 1 FROM chains WHERE latest AND {wanted} LIMIT 1"
+        );
+        self.select(&sql, filter.parameters(), |_| {
+            is_known = true;
+            Ok(())
+        })?;
+        Ok(is_known)
+    }
+
     /// Up to two whose id starts like this.
     pub fn incidents_named(&self, start: &str) -> Result<Vec<Incident>, Error> {
         let rows =
@@ -260,12 +265,12 @@ impl Reader {
         let wanted = field.map_or(String::new(), |(key, value)| {
             format!("\"{key}\":\"{value}\"")
         });
-        let subjects = match filter.pid.is_some() || filter.job.is_some() {
+        let subjects = match filter.is_narrow() {
             true => format!(
                 "subject IN (SELECT id FROM subjects WHERE {})",
                 Filter::PROCESS
             ),
-            false => "?4 IS NULL".into(),
+            false => "?5 IS NULL".into(),
         };
         for is_merged in [true, false] {
             let sql = format!(

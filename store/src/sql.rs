@@ -61,21 +61,32 @@ pub enum Refusal {
     Failed(String),
 }
 
+/// What is likely to be wrong with a statement that runs.
+pub fn caution(sql: &str) -> Option<&'static str> {
+    sql.to_lowercase().contains("datetime(").then_some(
+        "datetime() puts a space where the store's times have a T, so the two do not compare: use strftime('%FT%T', ...)",
+    )
+}
+
 fn allow_reading(context: AuthContext<'_>) -> Authorization {
-    match context.action {
-        AuthAction::Select
-        | AuthAction::Read { .. }
-        | AuthAction::Recursive
-        | AuthAction::Function { .. }
-        | AuthAction::Pragma {
-            pragma_name: "table_info" | "table_xinfo" | "table_list",
-            ..
-        }
-        | AuthAction::Pragma {
-            pragma_name: "user_version" | "journal_mode" | "integrity_check" | "quick_check",
-            pragma_value: None,
-        } => Authorization::Allow,
-        _ => Authorization::Deny,
+    let only_reads = match context.action {
+        AuthAction::Select | AuthAction::Read { .. } => true,
+        AuthAction::Recursive | AuthAction::Function { .. } => true,
+        AuthAction::Pragma {
+            pragma_name,
+            pragma_value,
+        } => match &*pragma_name.to_lowercase() {
+            "table_info" | "table_xinfo" | "table_list" => true,
+            "user_version" | "journal_mode" | "integrity_check" | "quick_check" => {
+                pragma_value.is_none()
+            }
+            _ => false,
+        },
+        _ => false,
+    };
+    match only_reads {
+        true => Authorization::Allow,
+        false => Authorization::Deny,
     }
 }
 

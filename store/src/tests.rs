@@ -219,6 +219,22 @@ fn for_room_other_records_go_before_chains_and_a_lowered_limit_shrinks_the_file(
 }
 
 #[test]
+fn an_old_chain_does_not_keep_the_stacks_of_merged_records() {
+    let mut site = Site::new();
+    let profiles = (1..=150).map(|it| live(it * HOUR, &format!("{it:010000}"), 1));
+    site.write(&Vec::from_iter(
+        [chain(0, 1, "closed", 5)].into_iter().chain(profiles),
+    ));
+    site.settings.max_size = 1 << 20;
+    site.write(&[live(151 * HOUR, "new", 1)]);
+    assert_eq!(site.pids(Filter::default()), [1]);
+    assert_eq!(
+        site.rows("SELECT count(*) BETWEEN 20 AND 100 FROM records"),
+        json!([[1]])
+    );
+}
+
+#[test]
 fn a_flood_of_chains_stays_within_the_size_and_keeps_the_latest() {
     let mut site = Site::new();
     site.settings.max_size = 1 << 20;

@@ -82,6 +82,14 @@ fn explain_query_and_the_mcp_sdk_name_a_planted_cause_even_after_kill_9() {
         (&cause, &json!("backup"))
     );
     assert_has(&found["results"][1].to_string(), &["cuLaunchKernel"]);
+
+    site.run_for("1ms").finish();
+    assert_has(&explained(), &[&culprit, "never saw its end"]);
+    let later = site.ask(&format!(
+        "explain history.db --since {}",
+        jiff::Timestamp::now()
+    ));
+    assert_has(&later.text(), &["No incidents"]);
 }
 
 #[test]

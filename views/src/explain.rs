@@ -7,21 +7,29 @@ use gpuwhy_sinks::{Layout, Palette, Style};
 use gpuwhy_store::Incident;
 
 use crate::Survey;
+use crate::gather::interruption;
 use crate::grid::{Grid, Side};
 
-/// What the chain itself cannot say.
-pub(crate) fn interruption(incident: &Incident) -> Option<String> {
-    let time = incident.interrupted?;
-    Some(format!(
-        "gpuwhy stopped at about {time:.0}, and never saw its end."
-    ))
+/// With every frame and thread.
+pub fn write_whole(incident: &Incident, palette: Palette, out: &mut Vec<u8>) -> io::Result<()> {
+    write_one(
+        incident,
+        interruption(incident),
+        Layout::whole(palette),
+        out,
+    )
 }
 
-pub fn write_one(incident: &Incident, layout: Layout, out: &mut Vec<u8>) -> io::Result<()> {
+fn write_one(
+    incident: &Incident,
+    remark: Option<String>,
+    layout: Layout,
+    out: &mut Vec<u8>,
+) -> io::Result<()> {
     let (id, host) = (incident.chain.incident.short(), printable(&incident.host));
     let started = incident.chain.started;
     writeln!(out, "incident {id} on {host}, from {started:.0}")?;
-    if let Some(note) = interruption(incident) {
+    if let Some(note) = remark {
         writeln!(out, "{note}")?;
     }
     layout.write(incident.time, &incident.chain, out)
@@ -29,6 +37,9 @@ pub fn write_one(incident: &Incident, layout: Layout, out: &mut Vec<u8>) -> io::
 
 pub fn write(survey: &Survey, palette: Palette, out: &mut Vec<u8>) -> io::Result<()> {
     writeln!(out, "{}.", palette.paint(Style::Bold, survey.headline()))?;
+    if let Some(caveat) = survey.caveat() {
+        writeln!(out, "{caveat}")?;
+    }
     if survey.total() > 1 {
         let mut causes = Grid::new([
             ("CAUSE", Side::Left),
@@ -50,7 +61,12 @@ pub fn write(survey: &Survey, palette: Palette, out: &mut Vec<u8>) -> io::Result
     }
     for (incident, place) in survey.incidents.iter().zip(1..) {
         write!(out, "{} ", palette.paint(Style::Bold, format!("#{place}")))?;
-        write_one(incident, Layout::brief(palette), out)?;
+        write_one(
+            incident,
+            survey.remark(incident),
+            Layout::brief(palette),
+            out,
+        )?;
     }
     if survey.left_out() > 0 {
         let rest = count(survey.left_out(), "more incident");

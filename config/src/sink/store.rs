@@ -64,7 +64,7 @@ impl Store {
 }
 
 impl Config {
-    /// The default pipeline, with one sink that keeps every chain or every record.
+    /// The default pipeline, with one sink that keeps every record; or the chains, and what shows who was traced when.
     pub fn storing_all(path: &Path, only_chains: bool) -> Self {
         let mut config = Self::default();
         // These reach it through `symbolize`, which names their stacks.
@@ -75,7 +75,7 @@ impl Config {
         let inputs =
             (sources.map(|it| &it.name)).chain(config.transforms.iter().map(|it| &it.name));
         let settings = SinkSettings::Store(Store::unlimited(path.into()));
-        let kinds = only_chains.then(|| vec![Kind::Chain]);
+        let kinds = only_chains.then(|| vec![Kind::Chain, Kind::JobHealth, Kind::Host]);
         config.sinks = vec![Sink::implicit(
             "store".into(),
             inputs.cloned().collect(),

@@ -8,6 +8,7 @@ use gpuwhy_model::{Api, MemoryKind, ProfileType};
 use gpuwhy_store::{Filter, Reader};
 use gpuwhy_views::{Profiles, Stacks, flame, perfetto};
 
+use super::output::Output;
 use super::scope::{Misuse, Scope};
 use crate::history::Need;
 
@@ -68,10 +69,11 @@ impl Export {
         } else if self.profile == Some(Weight::LostTime) && is_of_memory {
             return Err(Misuse("--api and --pinned are not for lost_time".into()).into());
         }
+        let output = Output::vet(&self.output, self.scope.input())?;
         let (history, filter) = self.scope.open(Need::Everything)?;
         let (name, reader) = (history.name.clone(), history.into_reader()?);
         if self.format == Format::Perfetto {
-            return self.scope.write_to(&self.output, |out| {
+            return output.write(|out| {
                 let events = perfetto::write(&reader, &filter, out)?;
                 ensure!(
                     events > 0,
@@ -97,11 +99,10 @@ impl Export {
             !stacks.is_empty(),
             "{name} has no {lacking} of those that were asked for"
         );
-        self.scope
-            .write_to(&self.output, |mut out| match self.format {
-                Format::Pprof => Ok(stacks.write_pprof(&mut out)?),
-                _ => Ok(flame::write(&stacks, &mut out)?),
-            })
+        output.write(|mut out| match self.format {
+            Format::Pprof => Ok(stacks.write_pprof(&mut out)?),
+            _ => Ok(flame::write(&stacks, &mut out)?),
+        })
     }
 
     fn stacks(&self, weight: Weight, reader: &Reader, filter: &Filter) -> anyhow::Result<Stacks> {

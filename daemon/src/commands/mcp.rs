@@ -7,7 +7,6 @@ use anyhow::Context;
 use gpuwhy_store::Reader;
 use gpuwhy_views::mcp::{Subject, serve};
 
-use super::signals::Signals;
 use crate::history::{History, Need};
 
 /// `None` is the service's store, which may not be there yet.
@@ -49,13 +48,7 @@ pub(crate) fn mcp(store: Option<&Path>) -> anyhow::Result<()> {
         .transpose()?;
     history.as_ref().map(History::read).transpose()?;
     let runtime = super::runtime()?;
-    let outcome = runtime.block_on(async {
-        let mut signals = Signals::listen()?;
-        tokio::select! {
-            outcome = serve(Host(history)) => outcome,
-            _ = signals.next() => Ok(()),
-        }
-    });
+    let outcome = runtime.block_on(serve(Host(history)));
     // Standard input has a thread, which may be waiting still.
     runtime.shutdown_background();
     outcome

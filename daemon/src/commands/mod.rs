@@ -6,11 +6,11 @@ mod explain;
 mod export;
 mod manual;
 mod mcp;
+mod output;
 mod query;
 mod replay;
 mod run;
 mod scope;
-mod signals;
 mod top;
 mod validate;
 

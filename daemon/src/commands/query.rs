@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use gpuwhy_store::sql::{Limits, Refusal};
+use gpuwhy_store::sql::{Limits, Refusal, caution};
 use gpuwhy_views::query;
 
-use super::scope::{Misuse, print};
+use super::output::print;
+use super::scope::Misuse;
 use crate::history::{History, Need};
 
 /// Of a result, which is held in memory.
@@ -63,6 +64,9 @@ impl Query {
             Format::Csv => query::write_csv(&table, &mut text)?,
         }
         print(&text)?;
+        if let Some(caution) = caution(&self.sql) {
+            tracing::warn!("{caution}");
+        }
         match (table.is_cut, table.rows.len()) {
             (true, rows) if rows == limits.rows => {
                 tracing::warn!("there are more than these {rows} rows: raise --limit");

@@ -1,10 +1,7 @@
 //! What the commands that read a history have in common.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
 use gpuwhy_config::Store;
 use gpuwhy_model::{Pid, Timestamp};
 use gpuwhy_store::Filter;
@@ -27,66 +24,30 @@ pub(crate) struct Scope {
     /// Only this job, such as slurm:8812 or 8812
     #[arg(long)]
     job: Option<String>,
+    /// Only this host, where the input has several
+    #[arg(long)]
+    host: Option<String>,
 }
 
 impl Scope {
     pub(super) fn open(&self, need: Need) -> anyhow::Result<(History, Filter)> {
-        if self
-            .since
-            .zip(self.until)
-            .is_some_and(|(since, until)| since > until)
-        {
-            return Err(Misuse("--since is later than --until".into()).into());
-        }
         let filter = Filter {
             since: self.since,
             until: self.until,
             pid: self.pid.map(Pid),
             job: self.job.clone(),
+            host: self.host.clone(),
         };
+        if filter.is_backwards() {
+            return Err(Misuse("--since is later than --until".into()).into());
+        }
         Ok((History::open(self.path.as_deref(), need)?, filter))
     }
 
-    /// A file appears whole or not at all, and never takes the place of the input. `-` is standard output.
-    pub(super) fn write_to(
-        &self,
-        path: &Path,
-        fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let identity = |it: &Path| it.metadata().ok().map(|it| (it.dev(), it.ino()));
-        let input = identity(
-            self.path
-                .as_deref()
-                .unwrap_or(Path::new(Store::DEFAULT_PATH)),
-        );
-        let fill = |out: &mut dyn Write| {
-            let mut out = BufWriter::new(out);
-            fill(&mut out)?;
-            anyhow::Ok(out.flush()?)
-        };
-        if path == Path::new("-") {
-            return fill(&mut io::stdout());
-        }
-        let write = || {
-            ensure!(
-                input.is_none() || identity(path) != input,
-                "it is the input"
-            );
-            // A link, a pipe or a device is written through.
-            if path.symlink_metadata().is_ok_and(|it| !it.is_file()) {
-                return fill(&mut std::fs::File::create(path)?);
-            }
-            let folder = std::path::absolute(path)?;
-            let folder = folder
-                .parent()
-                .filter(|it| it.is_dir())
-                .context("its folder does not exist")?;
-            let mut file =
-                tempfile::Builder::new().make_in(folder, |it| std::fs::File::create_new(it))?;
-            fill(file.as_file_mut())?;
-            Ok(file.persist(path).map(drop)?)
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))
+    pub(super) fn input(&self) -> &Path {
+        self.path
+            .as_deref()
+            .unwrap_or(Path::new(Store::DEFAULT_PATH))
     }
 }
 
@@ -94,14 +55,3 @@ impl Scope {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Misuse(pub String);
-
-/// A reader that has seen enough, such as `head`, is no failure.
-pub(super) fn print(text: &[u8]) -> io::Result<bool> {
-    match io::stdout()
-        .write_all(text)
-        .and_then(|()| io::stdout().flush())
-    {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        outcome => outcome.map(|()| true),
-    }
-}

@@ -8,8 +8,8 @@ use std::time::Duration;
 use gpuwhy_model::live::Snapshot;
 use gpuwhy_views::top;
 
-use super::scope::print;
-use super::signals::Signals;
+use super::output::print;
+use crate::signals::Signals;
 
 #[derive(clap::Args)]
 pub(crate) struct Top {
@@ -51,15 +51,12 @@ impl Top {
     fn watch(self) -> anyhow::Result<()> {
         // A signal must not leave the terminal raw.
         static STOP: AtomicBool = AtomicBool::new(false);
-        let runtime = super::runtime()?;
-        let mut signals = runtime.block_on(async { Signals::listen() })?;
-        std::thread::spawn(move || {
-            runtime.block_on(signals.next());
+        Signals::on_first(|| {
             STOP.store(true, Ordering::Relaxed);
             // A terminal that has hung up, or a daemon that does not answer, can keep the view from looking.
             std::thread::sleep(Duration::from_secs(6));
             std::process::exit(1);
-        });
+        })?;
         if let Some(last) = top::watch(&self.socket, self.interval, self.count, &STOP)? {
             show(&last)?;
         }

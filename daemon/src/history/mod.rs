@@ -7,6 +7,7 @@ use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 
 use anyhow::{Context, bail};
 use flate2::read::MultiGzDecoder;
@@ -16,6 +17,7 @@ use gpuwhy_store::Reader;
 use tempfile::TempDir;
 
 use crate::capture;
+use crate::signals::Signals;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
@@ -86,6 +88,22 @@ fn open(path: &Path, name: &str) -> anyhow::Result<Box<dyn Read + Send>> {
     }
 }
 
+/// It goes when it is dropped, and at a signal.
+fn scratch() -> io::Result<TempDir> {
+    let (sender, made) = mpsc::channel();
+    Signals::on_first(move || {
+        let _ = made.recv().map(std::fs::remove_dir_all::<PathBuf>);
+        std::process::exit(1)
+    })?;
+    let mut folder = tempfile::Builder::new();
+    let folder = folder
+        .prefix("gpuwhy-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()?;
+    let _ = sender.send(folder.path().into());
+    Ok(folder)
+}
+
 impl History {
     /// Without a path, the packaged service's.
     pub(crate) fn open(path: Option<&Path>, need: Need) -> anyhow::Result<Self> {
@@ -116,11 +134,7 @@ impl History {
             });
         }
 
-        let mut folder = tempfile::Builder::new();
-        let folder = folder
-            .prefix("gpuwhy-")
-            .permissions(Permissions::from_mode(0o700));
-        let folder = (folder.tempdir()).context("cannot make a temporary folder; set TMPDIR")?;
+        let folder = scratch().context("cannot make a temporary folder; set TMPDIR")?;
         let store = folder.path().join("history.db");
         if is_store {
             io::copy(&mut input, &mut File::create(&store)?).with_context(unreadable)?;
@@ -151,7 +165,7 @@ impl History {
         })
     }
 
-    /// Leaves no temporary file, however the command ends.
+    /// A temporary store is deleted at once, and lives on as an open file.
     pub(crate) fn into_reader(self) -> anyhow::Result<Reader> {
         self.read()
     }

@@ -1,11 +1,13 @@
 //! Loads JSON Lines, as the sinks write them.
 
+use std::collections::HashSet;
 use std::io::{BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use gpuwhy_config::Store;
+use gpuwhy_model::text::clip;
 use gpuwhy_model::{Event, Id, Kind, Mono, Published, SCHEMA};
 use gpuwhy_store::Writer;
 use serde::Deserialize;
@@ -22,7 +24,8 @@ enum Line {
     /// `None` for a kind that this version does not know.
     Record(Option<Arc<Event>>),
     Newer(u64),
-    Other,
+    /// With the reason, if it was meant for a record.
+    Other(Option<String>),
 }
 
 fn parse(line: &[u8]) -> Line {
@@ -37,12 +40,15 @@ fn parse(line: &[u8]) -> Line {
         (Some(_), true) if Kind::deserialize(&value["kind"]).is_err() => Line::Record(None),
         (Some(_), true) => {
             complete(&mut value);
-            let record = Published::deserialize(value);
-            record.map_or(Line::Other, |it| {
-                Line::Record(it.into_event(Mono::default()).map(Arc::new))
-            })
+            match Published::deserialize(value) {
+                Ok(record) => Line::Record(record.into_event(Mono::default()).map(Arc::new)),
+                Err(error) => Line::Other(Some(clip(&error.to_string(), 200))),
+            }
         }
-        _ => Line::Other,
+        _ if memchr::memmem::find(line, b"\"schema\":").is_some() => Line::Other(Some(
+            "it is not one whole record; for JSON in another layout, use `jq -c`".into(),
+        )),
+        _ => Line::Other(None),
     }
 }
 
@@ -64,6 +70,26 @@ fn complete(record: &mut Value) {
     }
 }
 
+/// Spares the parser most lines where only chains are needed. It passes one record of each process and keeps the
+/// last, which show who was traced when.
+#[derive(Default)]
+struct Sieve {
+    processes: HashSet<Vec<u8>>,
+    last: Vec<u8>,
+}
+
+impl Sieve {
+    fn holds_back(&mut self, line: &[u8]) -> bool {
+        let find = |text: &str| memchr::memmem::find(line, text.as_bytes());
+        if !line.starts_with(b"{") || !line.ends_with(b"}") || find("\"chain\"").is_some() {
+            return false;
+        }
+        let process = find("\"process\"").and_then(|at| line[at..].split(|&it| it == b'}').next());
+        line.clone_into(&mut self.last);
+        process.is_none_or(|it| !self.processes.insert(it.into()))
+    }
+}
+
 pub(super) fn load(
     mut input: impl BufRead,
     name: &str,
@@ -71,8 +97,9 @@ pub(super) fn load(
     store: &Path,
 ) -> anyhow::Result<()> {
     let mut writer = Writer::new(&Store::unlimited(store.into()));
-    let (mut line, mut events) = (Vec::new(), Vec::new());
+    let (mut line, mut events, mut flaw) = (Vec::new(), Vec::new(), None);
     let (mut has_records, mut is_blank, mut is_cut, mut skipped) = (false, true, false, None);
+    let mut sieve = Sieve::default();
     for number in 1_u64.. {
         line.clear();
         let read = input
@@ -86,9 +113,8 @@ pub(super) fn load(
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(&line)
             .trim_ascii();
-        let is_whole = text.starts_with(b"{") && text.ends_with(b"}") && line.ends_with(b"\n");
-        let may_be_chain = || memchr::memmem::find(text, b"\"chain\"").is_some();
-        if text.is_empty() || need == Need::Chains && has_records && is_whole && !may_be_chain() {
+        let is_needed = need == Need::Everything || !has_records || !line.ends_with(b"\n");
+        if text.is_empty() || !is_needed && sieve.holds_back(text) {
             continue;
         }
         is_blank = false;
@@ -100,21 +126,31 @@ pub(super) fn load(
             Line::Newer(schema) => bail!(
                 "{name} has records of schema {schema}, and this gpuwhy knows up to {SCHEMA}: use a newer gpuwhy"
             ),
-            Line::Other if !line.ends_with(b"\n") && starts_a_record(text) => is_cut = true,
-            Line::Other if !has_records && number > MOST_FOREIGN_LINES => break,
-            Line::Other => skipped.get_or_insert((0, number)).0 += 1,
+            Line::Other(_) if !line.ends_with(b"\n") && starts_a_record(text) => is_cut = true,
+            Line::Other(_) if !has_records && number > MOST_FOREIGN_LINES => break,
+            Line::Other(reason) => {
+                skipped.get_or_insert((0, number)).0 += 1;
+                flaw = flaw.or(reason.map(|it| format!("; line {number}: {it}")));
+            }
         }
         if events.len() >= IN_ONE_COMMIT {
             writer.write(&std::mem::take(&mut events))?;
         }
     }
+    if let Line::Record(last) = parse(&sieve.last) {
+        events.extend(last);
+    }
+    let flaw = flaw.unwrap_or_default();
     match skipped {
         _ if is_blank => bail!("{name} is empty"),
         None if !has_records => bail!("{name} is truncated inside its first record"),
+        _ if !has_records && !flaw.is_empty() => {
+            bail!("{name} has no record that can be read{flaw}")
+        }
         _ if !has_records => bail!("{name} is not a gpuwhy store, capture or file of records"),
         Some((count, first)) => {
             tracing::warn!(
-                "{name}: skipped {count} line(s) that are not records, the first at line {first}"
+                "{name}: skipped {count} line(s) that are not records, the first at line {first}{flaw}"
             );
         }
         None => {}

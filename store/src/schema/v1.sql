@@ -31,7 +31,7 @@ CREATE TABLE chains (
 CREATE INDEX chains_by_time ON chains (time);
 CREATE INDEX chains_by_incident ON chains (incident, latest);
 -- Ranking reads nothing but this.
-CREATE INDEX chains_by_loss ON chains (lost_ms, time, started, state, interrupted, pid, job, cause, latest) WHERE latest;
+CREATE INDEX chains_by_loss ON chains (lost_ms, time, started, state, interrupted, pid, job, host, cause, latest) WHERE latest;
 
 -- Every other record. Each kind is in order of time, so that adding and pruning touch few pages.
 CREATE TABLE entries (
@@ -44,12 +44,13 @@ CREATE TABLE entries (
     PRIMARY KEY (merged, kind, time, id)
 ) WITHOUT ROWID;
 
--- These two are interned. No record in full after `detail_until` refers to a row, nor any other after `kept_until`.
+-- These two are interned. Each `_until` is a time after which no record of that sort refers to the row.
 CREATE TABLE stacks (
     id INTEGER PRIMARY KEY,
     hash BLOB NOT NULL UNIQUE,
     detail_until TEXT NOT NULL DEFAULT '',
-    kept_until TEXT NOT NULL DEFAULT '',
+    merged_until TEXT NOT NULL DEFAULT '',
+    chains_until TEXT NOT NULL DEFAULT '',
     body TEXT NOT NULL
 );
 -- A record's `host`, `labels` and `process`.
@@ -57,7 +58,8 @@ CREATE TABLE subjects (
     id INTEGER PRIMARY KEY,
     hash BLOB NOT NULL UNIQUE,
     detail_until TEXT NOT NULL DEFAULT '',
-    kept_until TEXT NOT NULL DEFAULT '',
+    merged_until TEXT NOT NULL DEFAULT '',
+    chains_until TEXT NOT NULL DEFAULT '',
     body TEXT NOT NULL,
     host TEXT AS (body ->> 'host') STORED,
     pid INTEGER AS (body ->> '$.process.pid') STORED,
@@ -95,6 +97,7 @@ WHERE merged IN (0, 1);
 
 CREATE VIEW job_health AS
 SELECT time, merged, host, pid, comm, job, rank, body ->> 'interval_ns' AS interval_ns, body ->> 'step_rate' AS step_rate,
+    body ->> 'status' AS status, body ->> 'step' AS step, body ->> 'phase' AS phase,
     body ->> 'waiting_ns' AS waiting_ns, body -> 'states_ns' AS states_ns
 FROM records WHERE kind = 'job_health';
 
@@ -115,6 +118,13 @@ SELECT time, merged, host, pid, comm, job, rank, body ->> 'api' AS api, body ->>
     body ->> 'live_bytes' AS live_bytes, body ->> 'alloc_bytes' AS alloc_bytes, body ->> 'alloc_calls' AS alloc_calls,
     body ->> 'free_bytes' AS free_bytes, body ->> 'free_calls' AS free_calls
 FROM records WHERE kind = 'gpu_memory';
+
+CREATE VIEW gpu AS
+SELECT time, merged, host, body ->> 'uuid' AS uuid, body ->> 'index' AS device, body ->> 'utilization' AS utilization,
+    body ->> 'memory_used_bytes' AS memory_used_bytes, body ->> 'power_watts' AS power_watts,
+    body ->> 'temperature_celsius' AS temperature_celsius, body ->> 'sm_clock_mhz' AS sm_clock_mhz,
+    body -> 'throttle_reasons' AS throttle_reasons
+FROM records WHERE kind = 'gpu';
 
 CREATE VIEW profile_samples AS
 SELECT time, merged, host, pid, comm, job, rank, body ->> 'type' AS type, body ->> 'api' AS api, body ->> 'memory' AS memory,

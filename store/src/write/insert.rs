@@ -8,6 +8,7 @@ use super::intern::{Interned, Use};
 use crate::Problem;
 use crate::figures::{Profile, Sample};
 use crate::schema::time_text;
+use crate::tier::Tier;
 
 /// A record that is there already stays as it is.
 pub(super) fn record(
@@ -16,7 +17,7 @@ pub(super) fn record(
     event: &Event,
 ) -> Result<(), Problem> {
     let by = Use {
-        is_detail: true,
+        tier: Tier::Detail,
         time: event.time,
     };
     let Some(kind) = event.kind() else {
@@ -84,7 +85,7 @@ fn chain_body(
     chain: &Chain,
 ) -> Result<Value, Problem> {
     let by = Use {
-        is_detail: false,
+        tier: Tier::Chains,
         time: event.time,
     };
     let mut bare = chain.clone();

@@ -11,21 +11,21 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::Problem;
 use crate::figures::StackId;
 use crate::schema::time_text;
+use crate::tier::Tier;
 
 const MOST_REMEMBERED: usize = 4096;
 
-/// Who refers to a row, and when. Records in full go sooner than the others.
+/// Who refers to a row, and when. Each tier is pruned at its own pace.
 #[derive(Clone, Copy)]
 pub(super) struct Use {
-    pub is_detail: bool,
+    pub tier: Tier,
     pub time: Timestamp,
 }
 
 pub(super) struct Table {
     name: &'static str,
     ids: HashMap<u128, i64>,
-    /// By id, and whether for detail.
-    held_until: HashMap<(i64, bool), Timestamp>,
+    held_until: HashMap<(i64, Tier), Timestamp>,
 }
 
 impl Table {
@@ -59,11 +59,12 @@ impl Table {
     }
 
     pub(super) fn hold(&mut self, db: &Connection, id: i64, by: Use) -> Result<i64, Problem> {
-        if self.held_until.get(&(id, by.is_detail)) < Some(&by.time) {
+        if self.held_until.get(&(id, by.tier)) < Some(&by.time) {
             let until = by.time.checked_add(Self::LEASE).unwrap_or(by.time);
-            let column = match by.is_detail {
-                true => "detail_until",
-                false => "kept_until",
+            let column = match by.tier {
+                Tier::Detail => "detail_until",
+                Tier::Merged => "merged_until",
+                Tier::Chains => "chains_until",
             };
             let name = self.name;
             let update = format!("UPDATE {name} SET {column} = ?1 WHERE id = ?2 AND {column} < ?1");
@@ -71,7 +72,7 @@ impl Table {
             if self.held_until.len() >= MOST_REMEMBERED {
                 self.held_until.clear();
             }
-            self.held_until.insert((id, by.is_detail), until);
+            self.held_until.insert((id, by.tier), until);
         }
         Ok(id)
     }
@@ -138,19 +139,17 @@ impl Interned {
         self.subjects.hold(db, id, by)
     }
 
-    /// Given the times of the oldest record in full and of the oldest other, deletes what none can refer to.
-    pub(super) fn sweep(
-        &mut self,
-        db: &Connection,
-        detail: Option<&str>,
-        kept: Option<&str>,
-    ) -> rusqlite::Result<()> {
-        let mut deleted = 0;
+    /// Deletes what no record can refer to.
+    pub(super) fn sweep(&mut self, db: &Connection) -> rusqlite::Result<()> {
+        const UNUSED: &str =
+            "(?1 IS NULL OR detail_until < ?1) AND (?2 IS NULL OR merged_until < ?2)
+            AND (?3 IS NULL OR chains_until < ?3)";
+        let [detail, merged, chains] = Tier::ALL.map(|it| it.oldest(db));
+        let (oldest, mut deleted) = ([detail?, merged?, chains?], 0);
         for name in [self.stacks.name, self.subjects.name] {
-            let unused = "(?1 IS NULL OR detail_until < ?1) AND (?2 IS NULL OR kept_until < ?2)";
             deleted += db.execute(
-                &format!("DELETE FROM {name} WHERE {unused}"),
-                [detail, kept],
+                &format!("DELETE FROM {name} WHERE {UNUSED}"),
+                oldest.clone(),
             )?;
         }
         if deleted > 0 {

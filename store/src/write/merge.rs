@@ -13,6 +13,7 @@ use super::intern::{Interned, Use};
 use crate::Problem;
 use crate::figures::{Calls, Health, Profile, StackId};
 use crate::schema::time_text;
+use crate::tier::Tier;
 
 /// The seconds that one record of this kind comes to stand for. Other kinds are dropped.
 fn span(kind: &str) -> Option<i64> {
@@ -144,8 +145,8 @@ pub(super) fn merge(
     sums.sort_unstable_by_key(|&(_, (time, id, _))| (time, id));
     for (subject, (time, id, sum)) in sums {
         let (body, stacks) = sum.finish()?;
-        let is_detail = false;
-        let by = Use { is_detail, time };
+        let tier = Tier::Merged;
+        let by = Use { tier, time };
         for StackId(stack) in stacks {
             interned.stacks.hold(db, stack, by)?;
         }

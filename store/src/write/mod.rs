@@ -9,16 +9,17 @@ mod retention;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use gpuwhy_config::Store as Settings;
 use gpuwhy_model::{Event, Timestamp};
-use jiff::SignedDuration;
 use rusqlite::{Connection, TransactionBehavior};
 
 use self::file::Claim;
 pub use self::file::vet;
 use self::intern::Interned;
-use crate::{Error, Problem};
+use crate::schema::time_text;
+use crate::{Error, Problem, tier};
 
 /// Tells this process from those that wrote before it.
 static RUN: LazyLock<String> =
@@ -43,7 +44,7 @@ fn inode(path: &Path) -> std::io::Result<u64> {
 }
 
 impl Writer {
-    const TIDY_EVERY: SignedDuration = SignedDuration::from_mins(1);
+    const TIDY_EVERY: Duration = Duration::from_mins(1);
 
     /// It touches nothing until it is used.
     pub fn new(settings: &Settings) -> Self {
@@ -62,16 +63,18 @@ impl Writer {
         self.transact(|db, interned, _| {
             (events.iter()).try_for_each(|event| insert::record(db, interned, event))
         })?;
-        // A peer's clock may be far ahead.
+        // A peer's clock may be far ahead, and so may this one have been.
         let latest = events.iter().map(|event| event.time).max();
-        self.now = self.now.max(latest.map(|it| it.min(Timestamp::now())));
+        self.now = self.now.max(latest).map(|it| it.min(Timestamp::now()));
         Ok(())
     }
 
     /// Does a short piece of what the limits call for, and says whether more may be left.
     pub fn tidy(&mut self) -> Result<bool, Error> {
+        let shortest = self.settings.max_age.min(self.settings.merge_after);
+        let period = Self::TIDY_EVERY.min(shortest / 8);
         let is_due = match (self.now, self.tidied) {
-            (Some(now), Some(tidied)) => now.duration_since(tidied) >= Self::TIDY_EVERY,
+            (Some(now), Some(tidied)) => now.duration_since(tidied).unsigned_abs() >= period,
             (now, _) => now.is_some(),
         };
         let now = self.now.filter(|_| is_due);
@@ -135,14 +138,17 @@ impl Writer {
     }
 }
 
-/// What an earlier daemon has left open, nobody will close.
+/// What an earlier daemon of this host has left open, nobody will close.
 fn take_over(db: &Connection) -> rusqlite::Result<()> {
     let transaction = db.unchecked_transaction()?;
-    if db.execute("UPDATE writer SET run = ?1 WHERE run != ?1", [&*RUN])? > 0 {
+    if db.execute("UPDATE writer SET run = ?1 WHERE run != ?1", [&*RUN])? > 0
+        && let Some((_, last)) = tier::span(db)?
+    {
+        let host = rustix::system::uname().nodename().to_string_lossy().into();
         db.execute(
             "UPDATE chains SET interrupted = ? WHERE rowid IN
-                (SELECT rowid FROM chains WHERE latest AND state = 'open' AND interrupted IS NULL)",
-            [retention::newest(db)?],
+                (SELECT rowid FROM chains WHERE latest AND state = 'open' AND interrupted IS NULL AND host = ?)",
+            [last.min(time_text(Timestamp::now())), host],
         )?;
     }
     transaction.commit()

@@ -3,13 +3,14 @@
 
 use gpuwhy_config::Store as Settings;
 use gpuwhy_model::Timestamp;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::Connection;
 
 use super::file::PAGE_SIZE;
 use super::intern::Interned;
 use super::merge::merge;
 use crate::Problem;
 use crate::schema::time_text;
+use crate::tier::Tier;
 
 /// The log's share of `max_size`. A transaction can take it further for a moment.
 pub(super) fn log_size(settings: &Settings) -> u64 {
@@ -29,64 +30,7 @@ pub(super) fn is_too_large(db: &Connection, settings: &Settings) -> rusqlite::Re
     Ok(pragma(db, "page_count")? > most_pages(settings))
 }
 
-/// The rows of one age class, which are pruned from the old end.
-#[derive(Clone, Copy, PartialEq)]
-enum Tier {
-    Detail,
-    Merged,
-    Chains,
-}
-
 impl Tier {
-    /// As SQL, with the kind as `?1`.
-    fn rows(self) -> &'static str {
-        match self {
-            Self::Detail => "entries WHERE merged = 0 AND kind = ?1",
-            Self::Merged => "entries WHERE merged = 1 AND kind = ?1",
-            Self::Chains => "chains WHERE ?1 = 'chain'",
-        }
-    }
-
-    fn kinds(self, db: &Connection) -> rusqlite::Result<Vec<String>> {
-        if self == Self::Chains {
-            return Ok(vec!["chain".into()]);
-        }
-        let mut next =
-            db.prepare_cached("SELECT min(kind) FROM entries WHERE merged = ? AND kind > ?")?;
-        let mut kinds: Vec<String> = Vec::new();
-        loop {
-            let after = params![self == Self::Merged, kinds.last().map_or("", |it| it)];
-            match next.query_row(after, |row| row.get(0))? {
-                Some(kind) => kinds.push(kind),
-                None => return Ok(kinds),
-            }
-        }
-    }
-
-    /// The time of a kind's row that has `skip` others before it, in the order of `ASC` or `DESC`.
-    fn time(
-        self,
-        db: &Connection,
-        kind: &str,
-        order: &str,
-        skip: i64,
-    ) -> rusqlite::Result<Option<String>> {
-        let rows = self.rows();
-        let select = format!("SELECT time FROM {rows} ORDER BY time {order} LIMIT 1 OFFSET ?2");
-        let mut select = db.prepare_cached(&select)?;
-        (select.query_row(params![kind, skip], |row| row.get(0))).optional()
-    }
-
-    /// The same for each kind that has so many.
-    fn times(self, db: &Connection, order: &str, skip: i64) -> rusqlite::Result<Vec<String>> {
-        let kinds = self.kinds(db)?.into_iter();
-        (kinds.filter_map(|kind| self.time(db, &kind, order, skip).transpose())).collect()
-    }
-
-    fn oldest(self, db: &Connection) -> rusqlite::Result<Option<String>> {
-        Ok(self.times(db, "ASC", 0)?.into_iter().min())
-    }
-
     /// Prunes up to about `most` rows of each kind, and none after `until`. Says whether there were any.
     fn prune(
         self,
@@ -114,15 +58,6 @@ impl Tier {
     }
 }
 
-const TIERS: [Tier; 3] = [Tier::Detail, Tier::Merged, Tier::Chains];
-
-/// The time of the latest record.
-pub(super) fn newest(db: &Connection) -> rusqlite::Result<Option<String>> {
-    let times = TIERS.map(|tier| tier.times(db, "DESC", 0));
-    let times = times.into_iter().collect::<Result<Vec<_>, _>>()?;
-    Ok(times.into_iter().flatten().max())
-}
-
 /// Does a bounded piece of work, and says whether there was any. Ages count from `now`.
 pub(super) fn step(
     db: &Connection,
@@ -134,7 +69,7 @@ pub(super) fn step(
     let pages = (most_pages(settings) / 50).clamp(2, 256);
     let is_full =
         pragma(db, "page_count")? - pragma(db, "freelist_count")? + pages > most_pages(settings);
-    for tier in TIERS {
+    for tier in Tier::ALL {
         let (age, rows_in_page) = match tier {
             Tier::Detail => (settings.merge_after.min(settings.max_age), 20),
             Tier::Merged => (settings.max_age, 20),
@@ -143,9 +78,7 @@ pub(super) fn step(
         let until = now.and_then(|now| now.checked_sub(age).ok());
         let until = until.filter(|_| !is_full).map(time_text);
         if (is_full || until.is_some()) && tier.prune(db, interned, pages * rows_in_page, until)? {
-            let kept = [Tier::Merged.oldest(db)?, Tier::Chains.oldest(db)?];
-            let kept = kept.into_iter().flatten().min();
-            interned.sweep(db, Tier::Detail.oldest(db)?.as_deref(), kept.as_deref())?;
+            interned.sweep(db)?;
             return Ok(true);
         }
     }

@@ -55,6 +55,8 @@ fn incidents_are_ranked_by_time_lost_and_can_be_chosen() {
         ("--limit 2", &[2, 3]),
         ("--pid 3", &[3]),
         ("--job slurm:1", &[1]),
+        ("--host test-host", &[2, 3, 1]),
+        ("--host other", &[]),
         ("--incident 00000003", &[3]),
         ("--since 2026-01-01T12:00:00.002Z", &[2, 3]),
         ("--until 2026-01-01T11:00", &[]),
@@ -86,19 +88,48 @@ fn incidents_are_ranked_by_time_lost_and_can_be_chosen() {
 }
 
 #[test]
-fn a_crash_is_shown_however_many_incidents_lost_more_time() {
+fn a_crash_and_an_open_hang_are_shown_however_many_incidents_lost_more_time() {
     let mut chains = Vec::from_iter((1..=30).map(|pid| incident(pid, "slow", 1000)));
     chains.push(incident(31, "dead", 0));
     chains[30]["symptom"] = "crash".into();
+    chains.push(incident(32, "stuck", 400));
+    (chains[31]["symptom"], chains[31]["state"]) = ("hang".into(), "open".into());
+    // A millisecond each.
+    chains.extend(capture::execs(12_000));
     let text = stored(&chains).ask("explain history.db").text();
     assert_has(
         &text,
         &[
-            "31 incidents, with 30 s lost",
+            "32 incidents, with 30 s lost",
+            "hang in stuck",
+            "It had been open for 15 s",
             "crash in dead",
             "And 10 more incidents",
         ],
     );
+}
+
+#[test]
+fn silence_is_told_from_a_lack_of_records() {
+    let site = stored(&capture::execs(5000));
+    for (flags, caveat) in [
+        (
+            "--pid 7",
+            "has records from 2026-01-01T12:00:00Z to 2026-01-01T12:00:05Z",
+        ),
+        ("--job 7", "no record of such a process"),
+        (
+            "--since 2026-01-02",
+            "no record since then: its last is from 2026-01-01T12:00:05Z",
+        ),
+    ] {
+        for input in ["history.db", "truth.jsonl"] {
+            assert_has(
+                &site.ask(&format!("explain {input} {flags}")).text(),
+                &["No incidents", caveat],
+            );
+        }
+    }
 }
 
 #[test]
@@ -141,6 +172,8 @@ fn a_query_reads_within_its_limits_and_never_writes() {
     assert_has(&cut.log, &["raise --limit"]);
     assert_eq!(cut.text(), "\"comm\",\"lost_ms\"\n\"'=cmd()\",100\n");
     assert_has(&query(&[], "PRAGMA table_list").text(), &["incidents"]);
+
+    assert_has(&query(&[], "SELECT datetime('now')").log, &["use strftime"]);
 
     const ENDLESS: &str =
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n";

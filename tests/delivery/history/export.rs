@@ -139,7 +139,7 @@ fn a_capture_also_gives_each_threads_time() {
 }
 
 #[test]
-fn the_input_is_never_overwritten() {
+fn no_history_is_overwritten_and_a_failure_leaves_the_old_file() {
     let site = stored(&troubled_job(7, "trainer"));
     let before = fs::read(site.path("history.db")).unwrap();
     for words in [
@@ -151,5 +151,24 @@ fn the_input_is_never_overwritten() {
             &["it is the input"],
         );
     }
+    assert_has(
+        &site.ask("explain --html history.db truth.jsonl").log,
+        &["it holds a database"],
+    );
     assert!(fs::read(site.path("history.db")).unwrap() == before);
+
+    fs::write(site.path("old"), "kept").unwrap();
+    std::os::unix::fs::symlink("old", site.path("link")).unwrap();
+    assert_eq!(
+        site.ask("export --format perfetto --output link --pid 1 history.db")
+            .status,
+        1
+    );
+    assert_eq!(fs::read(site.path("old")).unwrap(), b"kept");
+    site.ask("export --format perfetto --output link history.db")
+        .text();
+    assert_has(
+        &fs::read_to_string(site.path("old")).unwrap(),
+        &["traceEvents"],
+    );
 }

@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use flate2::write::GzEncoder;
+use gpuwhy_tests::eventually;
 use gpuwhy_tests::history::{Said, assert_has};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::{incident, stored};
@@ -49,6 +51,11 @@ fn every_command_names_what_is_wrong_with_its_input() {
             "is not a gpuwhy store, capture or file of records",
         ),
         (&read("other"), "the SQLite database of another program"),
+        (
+            b"[\n  {\n    \"schema\": 1,\n",
+            "line 3: it is not one whole record",
+        ),
+        (b"{\"schema\":1,\"kind\":\"chain\"}\n", "line 1: "),
         (&newer, "has schema version 99"),
         (b"{\"schema\":2,\"kind\":\"chain\"}\n", "use a newer gpuwhy"),
         (&store[..10], "is truncated"),
@@ -125,6 +132,25 @@ fn standard_input_and_gzip_are_read_and_leave_no_temporary_file() {
         assert_eq!(Said::from(output.unwrap()).text(), expected, "{name}");
     }
     assert_eq!(fs::read_dir(site.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_signal_while_it_loads_leaves_no_temporary_file() {
+    let site = stored(&[incident(1, "a", 100)]);
+    fs::create_dir(site.path("tmp")).unwrap();
+    let left = || fs::read_dir(site.path("tmp")).unwrap().count();
+    let mut command = site.command();
+    command
+        .args(["explain", "-"])
+        .env("TMPDIR", site.path("tmp"));
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    input
+        .write_all(&fs::read(site.path("truth.jsonl")).unwrap())
+        .unwrap();
+    eventually(|| (left() == 1).then_some(())).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_eq!((child.wait().unwrap().code(), left()), (Some(1), 0));
 }
 
 #[test]

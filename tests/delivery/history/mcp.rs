@@ -21,7 +21,7 @@ fn the_sdk_lists_the_tools_and_each_answers() {
         ["list_incidents", null],
         ["get_incident", {"incident": "00000007"}],
         ["call_statistics", {"pid": 7}],
-        ["memory_by_stack", {"job": "7", "api": "runtime", "limit": 1}],
+        ["memory_by_stack", {"job": 7, "api": "runtime", "limit": 1}],
         ["graph_lifecycle", {"pid": 7}],
         ["check_host", {}],
         ["query", {"sql": "SELECT count(*) AS n FROM chains"}],
@@ -66,20 +66,25 @@ fn replies_are_bounded_and_a_mistake_ends_only_its_call() {
         ["query", {"sql": "DELETE FROM chains"}],
         ["list_incidents", {"since": "soon"}],
         ["get_incident", {"incident": "ff"}],
+        ["list_incidents", {"cause": "sleep"}],
         ["list_incidents", {"limit": 100_000}],
         ["query", {"sql": "SELECT * FROM chains"}],
     ]);
     let found = through_mcp(&site.path("history.db"), calls);
     let results = found["results"].as_array().unwrap();
-    for (result, reason) in results.iter().zip(["read-only", "`since`", "no incident"]) {
+    for (result, reason) in
+        results
+            .iter()
+            .zip(["read-only", "`since`", "no incident", "unknown field"])
+    {
         assert!(
             result["isError"] == true && result.to_string().contains(reason),
             "{result}"
         );
     }
-    for (result, list) in results[3..].iter().zip(["incidents", "rows"]) {
+    for (result, list) in results[4..].iter().zip(["incidents", "rows"]) {
         assert_eq!(result["structuredContent"]["truncated"], true);
         assert!(data(result).to_string().len() <= 32 << 10 && data(result)[list][0].is_object());
     }
-    assert_eq!(data(&results[3])["total"], 300);
+    assert_eq!(data(&results[4])["total"], 300);
 }

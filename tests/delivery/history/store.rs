@@ -1,7 +1,6 @@
 //! Sink `store`, with SQLite's own shell as a second reader.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -70,41 +69,6 @@ fn kill_9_in_the_middle_of_writing_leaves_it_whole_with_what_had_been_seen() {
         assert_eq!(site.select("PRAGMA integrity_check"), "ok");
         seen = after;
     }
-}
-
-#[test]
-fn an_incident_that_a_killed_daemon_left_open_is_shown_as_interrupted() {
-    let site = Site::replaying(SINK);
-    let then = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(2);
-    let made = capture::write_from(&site, &[capture::chain(1, "open", "trainer")], then);
-    let made = fs::read_to_string(made).unwrap();
-    let keys =
-        format!("[sources.sched]\ntype = 'scheduler'\n[sinks.out]\ninputs = ['sched']\n{SINK}");
-    site.configure(&keys, "['sched']");
-    let (replay, mut pipe) = site.replay_from_pipe();
-    (made.lines().take(2)).for_each(|line| writeln!(pipe, "{line}").unwrap());
-    eventually(|| {
-        site.ask("explain history.db --since 1s")
-            .out
-            .contains("open")
-            .then_some(())
-    })
-    .unwrap();
-    drop(replay);
-
-    site.configure(
-        &format!("{}[sinks.out]\ninputs = ['host']\n{SINK}", Site::LIVE),
-        Site::LIVE_INPUTS,
-    );
-    site.run_for("300ms").finish();
-    assert_has(
-        &site.ask("explain history.db").text(),
-        &["open: 1.2 s lost", "never saw its end"],
-    );
-    assert_has(
-        &site.ask("explain history.db --since 1h").text(),
-        &["No incidents"],
-    );
 }
 
 #[test]

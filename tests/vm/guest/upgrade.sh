@@ -10,6 +10,7 @@ sha256sum /etc/gpuwhy/* /var/lib/gpuwhy/kept "$chains" >/tmp/kept
 
 expect_restart "the .deb upgrades" dpkg --install /test/2/*.deb
 expect "config, data and chains are kept" sha256sum --check /tmp/kept
+expect "and so is the history" mentions 'cpu_contention by backup' gpuwhy explain
 
 expect_restart "it upgrades to one with another unit and config" dpkg --force-confold --install /test/later.deb
 expect "it says that systemd has the old unit" grep 'gpuwhy.service has changed' /tmp/said

@@ -12,6 +12,7 @@ use gpuwhy_store::Entry;
 pub(crate) use self::calls::call_totals;
 pub use self::stacks::{Profiles, Stacks};
 pub use self::survey::Survey;
+pub(crate) use self::survey::interruption;
 
 /// Tells one process from every other, on any host.
 pub(crate) type Key = (Arc<str>, ProcessKey);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use gpuwhy_model::{CallClass, Kind, Process, ProfileType, Stack};
 use gpuwhy_sinks::Layout;
 use gpuwhy_store::figures::{Call, Calls};
-use gpuwhy_store::sql::Limits;
+use gpuwhy_store::sql::{Limits, caution};
 use gpuwhy_store::{Incident, Reader, Subject};
 use serde_json::{Value, json};
 
@@ -50,6 +50,8 @@ pub(super) fn incidents(reader: &Reader, scope: &Scope) -> anyhow::Result<Value>
     });
     Ok(json!({
         "total": survey.total(),
+        "caveat": survey.caveat(),
+        "last_record": survey.span.map(|(_, last)| last),
         "by_cause": Value::from_iter(tallies),
         "incidents": Value::from_iter(survey.incidents.iter().map(overview)),
     }))
@@ -152,7 +154,9 @@ pub(super) fn query(reader: Reader, sql: &Sql) -> anyhow::Result<Value> {
         bytes: 4 * MOST_BYTES,
     };
     let table = reader.query(&sql.sql, limits)?;
-    let names = table.distinct_columns();
+    let (names, found) = (table.distinct_columns(), table.rows.len());
     let rows = (table.rows.into_iter()).map(|row| Value::from_iter(names.iter().zip(row)));
-    Ok(json!({"rows": Value::from_iter(rows), "has_more_rows": table.is_cut}))
+    Ok(json!({
+        "found": found, "is_over_limit": table.is_cut, "caution": caution(&sql.sql), "rows": Value::from_iter(rows),
+    }))
 }

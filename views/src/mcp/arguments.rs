@@ -1,6 +1,6 @@
 //! What the tools take. The comments on fields are what a client sees.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use gpuwhy_model::{Api, MemoryKind, Pid, ProfileType};
 use gpuwhy_store::Filter;
 use rmcp::schemars::{self, JsonSchema};
@@ -14,6 +14,7 @@ fn rows(limit: Option<u32>, usual: u32) -> u32 {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Scope {
     /// How long ago, such as 30m or 2d, or an RFC 3339 time. Without it, all of the history.
     since: Option<String>,
@@ -21,9 +22,19 @@ pub(super) struct Scope {
     until: Option<String>,
     pid: Option<u32>,
     /// Such as slurm:8812, or 8812.
-    job: Option<String>,
+    job: Option<Job>,
+    /// For a history that has several.
+    host: Option<String>,
     /// The most results: 20 unless given, and at most 500.
     limit: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+enum Job {
+    Name(String),
+    Number(u64),
 }
 
 impl Scope {
@@ -32,12 +43,18 @@ impl Scope {
             let time = text.as_deref().map(crate::parse_time).transpose();
             time.with_context(|| format!("`{name}` is not understood"))
         };
-        Ok(Filter {
+        let filter = Filter {
             since: time("since", &self.since)?,
             until: time("until", &self.until)?,
             pid: self.pid.map(Pid),
-            job: self.job.clone(),
-        })
+            job: self.job.as_ref().map(|it| match it {
+                Job::Name(name) => name.clone(),
+                Job::Number(number) => number.to_string(),
+            }),
+            host: self.host.clone(),
+        };
+        ensure!(!filter.is_backwards(), "`since` is later than `until`");
+        Ok(filter)
     }
 
     pub(super) fn rows(&self) -> u32 {
@@ -46,6 +63,7 @@ impl Scope {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct OneIncident {
     /// Its id, or the start of it.
     #[serde(alias = "id")]
@@ -53,6 +71,7 @@ pub(super) struct OneIncident {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Memory {
     #[serde(flatten)]
     pub scope: Scope,
@@ -68,6 +87,7 @@ pub(super) struct Memory {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Sql {
     /// One SELECT.
     pub sql: String,

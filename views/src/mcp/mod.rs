@@ -103,7 +103,8 @@ impl Server {
     }
 
     /// One SQLite SELECT on the history. It has chains, incidents, links, frames, job_health, cuda_calls, cuda_call,
-    /// gpu_memory, profile_samples and records; `PRAGMA table_info(NAME)` gives the columns. Times are RFC 3339 text in UTC.
+    /// gpu_memory, gpu, profile_samples and records; `PRAGMA table_info(NAME)` gives the columns. Times are RFC 3339 text
+    /// in UTC: compare them with strftime('%FT%T', 'now', '-1 hour'), not with datetime().
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn query(&self, Parameters(sql): Parameters<Sql>) -> CallToolResult {
         self.answer(move |it| answers::query(it.history()?, &sql))

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use super::chart::Axis;
 use super::jobs::Records;
 use super::{quoted, states};
-use crate::explain::interruption;
+use crate::Survey;
 
 const FRAMES_AT_A_GLANCE: usize = 4;
 const LEAST_MARGIN_MS: i64 = 10_000;
@@ -49,7 +49,7 @@ fn close_up(incident: &Incident, place: u32, records: &Records) -> Option<Markup
     })
 }
 
-pub(super) fn card(incident: &Incident, place: u32, records: &Records) -> Markup {
+pub(super) fn card(incident: &Incident, place: u32, survey: &Survey, records: &Records) -> Markup {
     let chain = &incident.chain;
     let layout = Layout::brief(Palette::Plain);
     html! {
@@ -63,7 +63,7 @@ pub(super) fn card(incident: &Incident, place: u32, records: &Records) -> Markup
                 (chain.severity) ", " (chain.state) ", from " (chain.started.strftime("%F %T")) " on " (quoted(&incident.host))
                 @if let Some(job) = chain.process.identity.brief() { ", " (job) }
                 ". Incident " (chain.incident) ". "
-                @if let Some(note) = interruption(incident) { (note) }
+                @if let Some(note) = survey.remark(incident) { (note) }
             }
             p { (quoted(&chain.summary)) }
             @if let Some(chart) = close_up(incident, place, records) { (chart) }

@@ -6,7 +6,7 @@ mod jobs;
 mod states;
 
 use gpuwhy_model::text::{count, millis, printable};
-use gpuwhy_model::{MemoryKind, ProfileType};
+use gpuwhy_model::{IncidentState, MemoryKind, ProfileType};
 use gpuwhy_sinks::who;
 use gpuwhy_store::Reader;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -43,6 +43,7 @@ pub fn page(reader: &Reader, survey: &Survey) -> anyhow::Result<String> {
             }
             body {
                 h1 { (survey.headline()) }
+                @if let Some(caveat) = survey.caveat() { p { (caveat) } }
                 (ranking(survey))
                 h2 { "Jobs" }
                 @if sections.is_empty() {
@@ -54,7 +55,7 @@ pub fn page(reader: &Reader, survey: &Survey) -> anyhow::Result<String> {
                 }
                 @if !survey.incidents.is_empty() { h2 { "Incidents" } }
                 @for (it, place) in survey.incidents.iter().zip(1..) {
-                    (incident::card(it, place, &records))
+                    (incident::card(it, place, survey, &records))
                 }
                 (lost)
                 p.faint { "Times are in UTC. Made by gpuwhy " (env!("CARGO_PKG_VERSION")) "." }
@@ -65,6 +66,10 @@ pub fn page(reader: &Reader, survey: &Survey) -> anyhow::Result<String> {
 }
 
 fn ranking(survey: &Survey) -> Markup {
+    let has_many_hosts = survey
+        .incidents
+        .windows(2)
+        .any(|it| it[0].host != it[1].host);
     html! {
         @if !survey.incidents.is_empty() {
             table {
@@ -75,8 +80,11 @@ fn ranking(survey: &Survey) -> Markup {
                         td { a href={ "#incident-" (place) } { "#" (place) } }
                         td.number { @if chain.lost_ms > 0 { (millis(chain.lost_ms)) } }
                         td { (chain.started.strftime("%F %T")) }
-                        td { (who(&chain.process.comm, chain.process.pid, None)) }
-                        td { span class={ "badge " (chain.severity) } { (chain.symptom) } }
+                        td {
+                            (who(&chain.process.comm, chain.process.pid, None))
+                            @if has_many_hosts { " on " (quoted(&it.host)) }
+                        }
+                        td { span class={ "badge " (chain.severity) } { (chain.symptom) } @if chain.state == IncidentState::Open { " open" } }
                         td { (chain.cause) }
                         td { @if let Some(it) = &chain.culprit { (who(&it.comm, it.pid, it.tid)) } }
                     }

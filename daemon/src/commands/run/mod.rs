@@ -14,10 +14,10 @@ use tokio::time::{Instant, interval, sleep_until, timeout_at};
 
 use self::reload::Reloader;
 use self::systemd::{Notice, Notifier, Watchdog};
-use super::signals::{Request, Signals};
 use crate::logging;
 use crate::meters::Meters;
 use crate::pipeline::{Pace, Pipeline};
+use crate::signals::{Request, Signals};
 use crate::sources::Sources;
 
 const REPORT_LOSSES_EVERY: Duration = Duration::from_secs(10);
