@@ -4,14 +4,12 @@ use std::io::{self, Write};
 
 use gpuwhy_model::Frame;
 use gpuwhy_model::text::clip;
-use gpuwhy_sinks::Layout;
 use inferno::flamegraph::{self, Options, Palette, color::BasicPalette};
 
 use crate::Stacks;
 
 /// Of a graph within a page.
 const WIDTH: usize = 1100;
-const MOST_FRAMES: usize = 40;
 const LONGEST_NAME: usize = 400;
 /// So that no sum of them overflows.
 const LARGEST: u64 = 1 << 48;
@@ -29,12 +27,22 @@ fn folded(name: &str) -> String {
     }
 }
 
-fn draw(
-    stacks: &Stacks,
-    most_frames: usize,
-    width: Option<usize>,
-    out: impl Write,
-) -> io::Result<()> {
+/// Without folders, and where a thread has Python frames, with only the innermost of its native ones.
+fn brief(stack: &[Frame]) -> Vec<Frame> {
+    let is_mark = |frame: &Frame| frame.module.is_none() && frame.file.is_none();
+    let kept = stack.split_inclusive(is_mark).flat_map(|thread| {
+        let has_python = thread.iter().any(Frame::is_python);
+        let places = thread.iter().enumerate();
+        places.filter(move |(place, it)| !has_python || *place == 0 || it.module.is_none())
+    });
+    let shorten = |(_, frame): (_, &Frame)| Frame {
+        file: (frame.file.as_deref()).and_then(|it| Some(it.rsplit('/').next()?.into())),
+        ..frame.clone()
+    };
+    kept.map(shorten).collect()
+}
+
+fn draw(stacks: &Stacks, is_brief: bool, out: impl Write) -> io::Result<()> {
     let (mut lines, unsampled) = (Vec::new(), [Frame::named(Frame::NOT_SAMPLED)]);
     let has_many_hosts = stacks.parts.windows(2).any(|it| it[0].host != it[1].host);
     for part in &stacks.parts {
@@ -49,7 +57,12 @@ fn draw(
                 &sample.stack
             };
             let mut line = folded(&root);
-            for frame in Layout::telling_frames(stack, most_frames).iter().rev() {
+            let frames = if is_brief {
+                brief(stack)
+            } else {
+                stack.to_vec()
+            };
+            for frame in frames.iter().rev() {
                 line += &format!(";{}", folded(&frame.to_string()));
             }
             lines.push(format!("{line} {}", sample.value.min(LARGEST)));
@@ -59,23 +72,22 @@ fn draw(
     options.title = stacks.title.clone();
     options.count_name = stacks.measure.unit.into();
     options.deterministic = true;
-    options.image_width = width;
+    options.image_width = is_brief.then_some(WIDTH);
     if stacks.measure.unit == "bytes" {
-        options.colors = Palette::Basic(BasicPalette::Mem);
+        options.colors = Palette::Basic(BasicPalette::Blue);
     }
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
 }
 
 /// A file of its own, with a script to zoom and search.
 pub fn write(stacks: &Stacks, out: &mut impl Write) -> io::Result<()> {
-    draw(stacks, usize::MAX, None, out)
+    draw(stacks, false, out)
 }
 
-/// An element for a page: the frames alone. `is_brief` leaves out native frames where there are Python's.
-pub(crate) fn element(stacks: &Stacks, is_brief: bool) -> io::Result<String> {
+/// An element for a page: the frames alone.
+pub(crate) fn element(stacks: &Stacks) -> io::Result<String> {
     let mut file = Vec::new();
-    let most_frames = if is_brief { MOST_FRAMES } else { usize::MAX };
-    draw(stacks, most_frames, Some(WIDTH), &mut file)?;
+    draw(stacks, true, &mut file)?;
     // Names are escaped, so these marks are inferno's own.
     let file = String::from_utf8_lossy(&file);
     let parts = || {

@@ -30,7 +30,7 @@ pub fn page(reader: &Reader, survey: &Survey) -> anyhow::Result<String> {
     let jobs = records.jobs(&survey.incidents);
     let sections = (jobs.iter().take(MOST_JOBS)).map(|it| job(it, survey, &profiles, reader));
     let sections = sections.collect::<Result<Vec<_>, _>>()?;
-    let lost = flame_graph(&Stacks::of_lost_time(&survey.incidents), false)?;
+    let lost = flame_graph(&Stacks::of_lost_time(&survey.incidents))?;
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -97,11 +97,11 @@ fn ranking(survey: &Survey) -> Markup {
     }
 }
 
-fn flame_graph(stacks: &Stacks, is_brief: bool) -> std::io::Result<Markup> {
+fn flame_graph(stacks: &Stacks) -> std::io::Result<Markup> {
     if stacks.is_empty() {
         return Ok(html! {});
     }
-    Ok(html! { h4 { (stacks.title) } (PreEscaped(flame::element(stacks, is_brief)?)) })
+    Ok(html! { h4 { (stacks.title) } (PreEscaped(flame::element(stacks)?)) })
 }
 
 fn job(
@@ -116,10 +116,11 @@ fn job(
     );
     let flames = [MemoryKind::Device, MemoryKind::Host].map(|memory| {
         let is_member = |key: &_| shown.iter().any(|it| it.key == *key);
-        anyhow::Ok(flame_graph(
-            &profiles.stacks(reader, (memory, None), is_member)?,
-            true,
-        )?)
+        anyhow::Ok(flame_graph(&profiles.stacks(
+            reader,
+            (memory, None),
+            is_member,
+        )?)?)
     });
     Ok(html! {
         section.job {
