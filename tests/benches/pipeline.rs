@@ -100,12 +100,18 @@ fn steady(recorded: &[Event]) -> Vec<Arc<Event>> {
 fn correlate(events: &[Arc<Event>]) -> usize {
     let mut transform =
         gpuwhy_transforms::build(&TransformSettings::Correlate(Correlate::default()));
-    let mut chains = Vec::new();
+    let (mut made, mut chains) = (Vec::new(), 0);
+    let mut count = |made: &mut Vec<Arc<Event>>| {
+        let is_chain = |event: &Arc<Event>| matches!(event.body, Body::Chain(_));
+        chains += made.drain(..).filter(is_chain).count();
+    };
     for event in events {
-        transform.process(event, &mut chains);
+        transform.process(event, &mut made);
+        count(&mut made);
     }
-    transform.advance(Mono::MAX, &mut chains);
-    chains.len()
+    transform.advance(Mono::MAX, &mut made);
+    count(&mut made);
+    chains
 }
 
 /// Hands over its events in batches, as fast as they are taken.
