@@ -1,6 +1,7 @@
 //! Many threads, and many short processes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::fs;
 use std::time::{Duration, Instant};
 
 use gpuwhy_tests::kernel::table_sizes;
@@ -37,19 +38,25 @@ fn with_churn(daemon: &Daemon, each_second: u32) -> (f64, f64) {
     (cpu.percent(), rate)
 }
 
+/// The entries of each kernel table, and the descriptors by what they point to, once the jobs are gone.
+fn held(daemon: &Daemon) -> BTreeMap<String, usize> {
+    sleep_ms(5000);
+    let mut counts = table_sizes(daemon.pid());
+    // It is emptied at every tick.
+    counts.remove("PEERS");
+    for entry in fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap() {
+        if let Ok(target) = fs::read_link(entry.unwrap().path()) {
+            *counts.entry(target.display().to_string()).or_default() += 1;
+        }
+    }
+    counts
+}
+
 pub(crate) fn run(report: &mut Report) {
     let daemon = Daemon::start_default();
     // This process wakes the jobs, and so is watched from the first one on.
     with_churn(&daemon, 1);
-    let held = || {
-        sleep_ms(5000);
-        let mut sizes = table_sizes(daemon.pid());
-        // It is emptied at every tick.
-        sizes.remove("PEERS");
-        let entries: usize = sizes.values().sum();
-        (entries, usage::descriptors(daemon.pid()))
-    };
-    let before = held();
+    let before = held(&daemon);
 
     let [few, many] = [8, 80].map(|count| with_jobs(&daemon, count));
     let beside = format!("{many:.1}% of a core against {few:.1}%");
@@ -62,12 +69,14 @@ pub(crate) fn run(report: &mut Report) {
     let name = "200 short processes a second, to 20";
     report.at_most(name, many / few * 10.0 * slow / fast, 10.0, "", &beside);
 
-    let after = held();
-    let left = after.0.saturating_sub(before.0) + after.1.saturating_sub(before.1);
-    let beside = format!(
-        "{after:?} against {before:?}; {:.0} MiB resident",
-        usage::mib(daemon.pid(), "VmRSS")
-    );
+    let mut grown = held(&daemon);
+    grown.retain(|what, count| {
+        *count = count.saturating_sub(before.get(what).copied().unwrap_or(0));
+        *count > 0
+    });
+    let left: usize = grown.values().sum();
+    let resident = usage::mib(daemon.pid(), "VmRSS");
+    let beside = format!("{grown:?}; {resident:.0} MiB resident");
     let name = "Table entries and descriptors left afterwards";
     report.at_most(name, left as f64, 0.0, "", &beside);
 }
