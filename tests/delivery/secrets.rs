@@ -128,16 +128,16 @@ fn a_mistake_names_the_place_and_never_the_secret() {
     for (keys, message) in [
         (
             "url = '${GPUWHY_UNSET}'",
-            "site.toml:14: sinks.out.url: the variable GPUWHY_UNSET is not set",
+            "site.toml:15: sinks.out.url: the variable GPUWHY_UNSET is not set",
         ),
-        ("url = '${TOKEN}'", "site.toml:14: sinks.out.url: "),
-        ("url = 'hush'", "site.toml:14: sinks.out.url: "),
-        ("url = hush", "site.toml:14: sinks.out.url: invalid TOML"),
-        ("url = ['hush']", "site.toml:14: sinks.out.url: expected"),
-        ("ulr = 'hush'", "site.toml:14: sinks.out.ulr: unknown key"),
+        ("url = '${TOKEN}'", "site.toml:15: sinks.out.url: "),
+        ("url = 'hush'", "site.toml:15: sinks.out.url: "),
+        ("url = hush", "site.toml:15: sinks.out.url: invalid TOML"),
+        ("url = ['hush']", "site.toml:15: sinks.out.url: expected"),
+        ("ulr = 'hush'", "site.toml:15: sinks.out.ulr: unknown key"),
         (
             "url.file = 'x'\nmin_severity = '${TOKEN}'",
-            "site.toml:15: sinks.out.min_severity: unknown value `${TOKEN}`",
+            "site.toml:16: sinks.out.min_severity: unknown value `${TOKEN}`",
         ),
     ] {
         let mut site = Site::replaying(&format!("type = 'webhook'\n{keys}"));
