@@ -69,14 +69,25 @@ pub(crate) fn run(report: &mut Report) {
     let name = "200 short processes a second, to 20";
     report.at_most(name, many / few * 10.0 * slow / fast, 10.0, "", &beside);
 
-    let mut grown = held(&daemon);
-    grown.retain(|what, count| {
-        *count = count.saturating_sub(before.get(what).copied().unwrap_or(0));
-        *count > 0
-    });
-    let left: usize = grown.values().sum();
-    let resident = usage::mib(daemon.pid(), "VmRSS");
-    let beside = format!("{grown:?}; {resident:.0} MiB resident");
+    let ended = Instant::now();
+    let grown = || {
+        let mut grown = held(&daemon);
+        grown.retain(|what, count| {
+            *count = count.saturating_sub(before.get(what).copied().unwrap_or(0));
+            *count > 0
+        });
+        grown
+    };
+    // A thread that a job waited for is followed for 10 s more, with its files and the sampling timer.
+    let at_first = grown();
+    let mut at_last = at_first.clone();
+    while !at_last.is_empty() && ended.elapsed() < Duration::from_secs(15) {
+        at_last = grown();
+    }
+    let left: usize = at_last.values().sum();
+    let (after, resident) = (ended.elapsed().as_secs(), usage::mib(daemon.pid(), "VmRSS"));
+    let beside =
+        format!("{at_last:?} after {after} s; {at_first:?} after 5 s; {resident:.0} MiB resident");
     let name = "Table entries and descriptors left afterwards";
     report.at_most(name, left as f64, 0.0, "", &beside);
 }
