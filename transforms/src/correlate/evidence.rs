@@ -32,6 +32,14 @@ pub(super) struct Waits {
     pub launches_between: f64,
 }
 
+impl Waits {
+    /// Whether they come twice as often for the launches as `before`, and no less often in time.
+    pub(super) fn are_more_than(self, before: Self) -> bool {
+        self.per_second >= (0.9 * before.per_second).max(1.0)
+            && (2.0..=before.launches_between / 1.9).contains(&self.launches_between)
+    }
+}
+
 pub(super) fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }

@@ -202,12 +202,19 @@ impl Pace {
 
     /// Units a second, over the stretches that overlap `when`.
     pub(super) fn rate(&self, when: &Range<Mono>) -> Option<f64> {
-        let later = &self.stretches[self.stretches.partition_point(|it| it.to.at <= when.start)..];
+        // Most questions are about the last seconds, and a search of them alone stays in the cache.
+        let (old, new) = (self.stretches).split_at(self.stretches.len().saturating_sub(128));
+        let is_before = |it: &Stretch| it.to.at <= when.start;
+        let all = match old.last().is_none_or(is_before) {
+            true => new,
+            false => &self.stretches,
+        };
+        let later = &all[all.partition_point(is_before)..];
         let overlapping = later.iter().take_while(|it| it.from.at < when.end);
-        let (units, seconds) = overlapping.fold((0.0, 0.0), |(units, seconds), it| {
-            (units + it.units(), seconds + it.seconds())
+        let (units, ns) = overlapping.fold((0_u64, 0_u64), |(units, ns), Stretch { from, to }| {
+            (units + (to.done - from.done), ns + (to.at.0 - from.at.0))
         });
-        (seconds > 0.0).then(|| units / seconds)
+        (ns > 0).then(|| units as f64 / (ns as f64 * 1e-9))
     }
 
     pub(super) fn baseline(&self, rule: &Rule<'_>) -> Option<Baseline> {

@@ -122,7 +122,9 @@ impl Timeline {
             pid: self.process.pid,
             time: ThreadTime::new(tid, comm.clone()),
         };
-        for span in self.spans.iter().filter(|it| share(&it.when, when) > 0.0) {
+        let first = self.spans.partition_point(|it| it.when.end <= when.start);
+        let later = self.spans.range(first..);
+        for span in later.filter(|it| share(&it.when, when) > 0.0) {
             for thread in &span.threads {
                 let sum = &mut threads
                     .entry(thread.tid)

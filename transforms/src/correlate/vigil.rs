@@ -211,13 +211,14 @@ impl Vigil {
         } = scene;
         let is_for_hidden_sync = measure == Measure::Overlap
             || measure == Measure::Work && rhythm.is_judged_by_exact_waits(settings);
-        if is_for_hidden_sync
-            && (reach == Reach::Short || !rhythm.has_come_to_wait_more(scene.event.at))
-        {
+        if is_for_hidden_sync && reach == Reach::Short {
             return None;
         }
         let rule = Rhythm::rule(measure, reach, self.earlier_baseline(measure), settings);
         let slowdown = rhythm.pace(measure).slowdown(&rule)?;
+        if is_for_hidden_sync && !rhythm.has_come_to_wait_more(scene.event.at) {
+            return None;
+        }
         let when = slowdown.stretch.from.at..slowdown.stretch.to.at;
         // What is captured into a graph looks like launches.
         if rhythm.is_misleading(measure, &slowdown, settings)

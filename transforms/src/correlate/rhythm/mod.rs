@@ -263,19 +263,18 @@ impl Rhythm {
         }
     }
 
-    /// Whether it waits twice as often for its launches as it did in `before`, and no less often in time.
     pub(super) fn waits_more(&self, before: &Range<Mono>, now: &Range<Mono>) -> bool {
-        let (before, now) = (self.waits_in(before), self.waits_in(now));
-        now.per_second >= (0.9 * before.per_second).max(1.0)
-            && (2.0..=before.launches_between / 1.9).contains(&now.launches_between)
+        self.waits_in(now).are_more_than(self.waits_in(before))
     }
 
     /// A quick look, so that few ticks need a close one.
     pub(super) fn has_come_to_wait_more(&self, now: Mono) -> bool {
         let ago = |seconds| now - Duration::from_secs(seconds);
-        (2..=8)
-            .step_by(2)
-            .any(|seconds| self.waits_more(&(ago(seconds + 1)..ago(seconds - 1)), &(ago(1)..now)))
+        let latest = self.waits_in(&(ago(1)..now));
+        let around = |seconds: u64| self.waits_in(&(ago(seconds + 1)..ago(seconds - 1)));
+        [2, 4, 6, 8]
+            .into_iter()
+            .any(|seconds| latest.are_more_than(around(seconds)))
     }
 
     /// Whether the last tick brought news of progress in this measure. An estimate can be of older progress.
