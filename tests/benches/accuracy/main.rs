@@ -13,7 +13,7 @@ use self::score::Score;
 #[derive(Parser)]
 struct Options {
     /// Each run's seed is this plus its number, from 0.
-    #[arg(long, default_value_t = 5_000_000)]
+    #[arg(long, default_value_t = 6_000_000)]
     seed: u64,
     /// How many runs have a fault. The scenarios take turns.
     #[arg(long, default_value_t = 6 * FAULTS.len())]
