@@ -23,12 +23,20 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
+    fn ns(&self) -> u64 {
+        self.to.at.0.saturating_sub(self.from.at.0)
+    }
+
+    fn count(&self) -> u64 {
+        self.to.done.saturating_sub(self.from.done)
+    }
+
     pub(super) fn seconds(&self) -> f64 {
-        self.to.at.0.saturating_sub(self.from.at.0) as f64 * 1e-9
+        self.ns() as f64 * 1e-9
     }
 
     pub(super) fn units(&self) -> f64 {
-        self.to.done.saturating_sub(self.from.done) as f64
+        self.count() as f64
     }
 
     /// How much longer it took than it would have at `unit` seconds a unit.
@@ -211,9 +219,8 @@ impl Pace {
         };
         let later = &all[all.partition_point(is_before)..];
         let overlapping = later.iter().take_while(|it| it.from.at < when.end);
-        let (units, ns) = overlapping.fold((0_u64, 0_u64), |(units, ns), Stretch { from, to }| {
-            (units + (to.done - from.done), ns + (to.at.0 - from.at.0))
-        });
+        let (units, ns) =
+            overlapping.fold((0, 0), |(units, ns), it| (units + it.count(), ns + it.ns()));
         (ns > 0).then(|| units as f64 / (ns as f64 * 1e-9))
     }
 
