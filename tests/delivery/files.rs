@@ -33,7 +33,7 @@ fn parsed(files: &[String]) -> Vec<Value> {
 /// Two sinks may interleave their inputs differently, but each keeps an input's order.
 fn by_input(mut records: Vec<Value>) -> Vec<Value> {
     records.sort_by_key(|record| match record["kind"].as_str().unwrap() {
-        "chain" => 0,
+        "chain" | "job_health" => 0,
         "cuda_call" | "cuda_calls" => 1,
         "host" => 2,
         _ => 3,
