@@ -29,11 +29,14 @@ fn packaged() -> (Site, Running) {
     (site, daemon)
 }
 
-/// A job that has lost its CPU to a hog since its 100th step.
-fn contended(name: &str) -> [Puppet; 2] {
+/// A job that has lost its CPU to a hog since its 500th step.
+fn contended(daemon: &Running, name: &str) -> [Puppet; 2] {
     let cpu = cpus()[0];
-    let mut job = Puppet::start("job", &format!("--name {name} --cpu {cpu} --print-steps"));
-    job.wait_for_step(100);
+    let options = format!("--name {name} --cpu {cpu} --print-steps --paused");
+    let mut job = Puppet::start("job", &options);
+    daemon.wait_for_log(&format!("({}), attached", job.pid()));
+    job.tell("go");
+    job.wait_for_step(500);
     drop(job.step_times());
     [
         job,
@@ -54,7 +57,7 @@ fn top_line(site: &Site, flags: &str) -> String {
 fn explain_query_and_the_mcp_sdk_name_a_planted_cause_even_after_kill_9() {
     let _alone = alone();
     let (site, daemon) = packaged();
-    let [job, hog] = contended("trainer");
+    let [job, hog] = contended(&daemon, "trainer");
     let explained = || {
         site.ask(&format!(
             "explain history.db --since 1m --pid {}",
@@ -102,7 +105,7 @@ fn top_in_a_terminal_shows_states_calls_memory_and_incidents_and_names_stay_text
     holder.ask(&format!("name {name}"));
     holder.ask("call cuMemAlloc_v2 3 out 0x40000000");
     holder.ask("call cuMemAllocHost_v2 1 out 0x200000");
-    let [job, _hog] = contended("<script>");
+    let [job, _hog] = contended(&daemon, "<script>");
 
     let terminal = Terminal::run(
         &format!("{}; echo \"ended $?\"; stty -a", top_line(&site, "")),
@@ -118,6 +121,9 @@ fn top_in_a_terminal_shows_states_calls_memory_and_incidents_and_names_stay_text
         "COVERAGE",
         "P99",
         SPELLED_OUT,
+        // Allocations wait for their stacks, so they can come after the incident.
+        "3.0 GiB",
+        "2.0 MiB",
     ]);
     let row = screen.lines().find(|it| it.contains(SPELLED_OUT)).unwrap();
     assert_has(row, &[&holder.pid().to_string(), "3.0 GiB", "2.0 MiB"]);
@@ -146,6 +152,28 @@ fn top_in_a_terminal_shows_states_calls_memory_and_incidents_and_names_stay_text
     terminal.tmux(&["send-keys", "q"]);
     let after = terminal.wait_for(&["ended 0", " icanon ", " echo "]);
     assert!(!after.contains("Processes"), "{after}");
+}
+
+#[test]
+fn top_ends_without_spinning_when_its_terminal_hangs_up() {
+    let _alone = alone();
+    let (site, _daemon) = packaged();
+    let terminal = Terminal::run(&format!("exec {}", top_line(&site, "")), 120, 40);
+    terminal.wait_for(&["q quit"]);
+    let pid = terminal.tmux(&["display-message", "-p", "#{pane_pid}"]);
+    let mut ticks = 0;
+    let has_ended = || {
+        let Ok(stat) = std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())) else {
+            return Some(());
+        };
+        let fields = Vec::from_iter(stat.split(' '));
+        let (state, user_and_system) = (fields[2], &fields[13..15]);
+        ticks = (user_and_system.iter().map(|it| it.parse::<u32>().unwrap())).sum();
+        (state == "Z").then_some(())
+    };
+    drop(terminal);
+    eventually(has_ended).expect("top outlives its terminal");
+    assert!(ticks < 100, "top used {ticks} hundredths of a CPU second");
 }
 
 #[test]

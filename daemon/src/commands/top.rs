@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpuwhy_model::live::Snapshot;
 use gpuwhy_views::top;
@@ -53,8 +53,12 @@ impl Top {
         static STOP: AtomicBool = AtomicBool::new(false);
         Signals::on_first(|| {
             STOP.store(true, Ordering::Relaxed);
-            // A terminal that has hung up, or a daemon that does not answer, can keep the view from looking.
-            std::thread::sleep(Duration::from_secs(6));
+            // A daemon that does not answer keeps the view from looking for a while. On a terminal
+            // that has hung up crossterm spins for good, and there is nothing to restore.
+            let start = Instant::now();
+            while io::stdout().is_terminal() && start.elapsed() < Duration::from_secs(6) {
+                std::thread::sleep(Duration::from_millis(50));
+            }
             std::process::exit(1);
         })?;
         if let Some(last) = top::watch(&self.socket, self.interval, self.count, &STOP)? {
