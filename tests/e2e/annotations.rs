@@ -41,7 +41,7 @@ fn train(framework: &str, options: &[&str]) -> (Vec<String>, Vec<Value>) {
         .env("GPUWHY_SOCKET", site.path("socket"))
         .env("HF_HUB_OFFLINE", "1");
     let mut job = Puppet::of(python);
-    daemon.wait_for_log(&format!("({}), attached", job.pid()));
+    daemon.wait_for_probes(job.pid());
     job.tell("go");
     assert!(job.wait().success());
     daemon.stop();
@@ -166,7 +166,7 @@ fn a_job_inherits_the_labels_and_phases_of_the_script_that_starts_it() {
     };
     annotate("experiment=42");
     let mut job = Puppet::start("job", "--blocking-sync --host-us 500 --kernel-us 500");
-    daemon.wait_for_log(&format!("({}), attached", job.pid()));
+    daemon.wait_for_probes(job.pid());
     sleep_ms(2000);
     annotate("phase=checkpoint");
     job.ask("once sleep-ms 2500");

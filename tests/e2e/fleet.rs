@@ -39,7 +39,7 @@ fn an_analyser_names_the_rank_that_a_hog_holds_up_and_nobody_before() {
     let mut ranks = [other, other, busy, other].into_iter().zip(0..).map(|(cpu, rank)| {
         let options = format!("--cpu {cpu} --launches 10 --kernel-us 2000 --host-us 3000 --jitter 10 --seed {rank}");
         let process = Puppet::of(job.command(rank, &options));
-        nodes[rank as usize / 2].1.wait_for_log(&format!("({}), attached", process.pid()));
+        nodes[rank as usize / 2].1.wait_for_probes(process.pid());
         process
     }).collect::<Vec<_>>();
     analyser.wait_for_log("reads partitions [0, 1]");

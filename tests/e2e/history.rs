@@ -34,7 +34,7 @@ fn contended(daemon: &Running, name: &str) -> [Puppet; 2] {
     let cpu = cpus()[0];
     let options = format!("--name {name} --cpu {cpu} --print-steps --paused");
     let mut job = Puppet::start("job", &options);
-    daemon.wait_for_log(&format!("({}), attached", job.pid()));
+    daemon.wait_for_probes(job.pid());
     job.tell("go");
     job.wait_for_step(500);
     drop(job.step_times());
@@ -100,7 +100,7 @@ fn top_in_a_terminal_shows_states_calls_memory_and_incidents_and_names_stay_text
     let _alone = alone();
     let (site, daemon) = packaged();
     let mut holder = Puppet::caller_of(&[&sim("libcuda.so.1")]);
-    daemon.wait_for_log(&format!("({}), attached", holder.pid()));
+    daemon.wait_for_probes(holder.pid());
     let name = String::from_iter(ESCAPES.bytes().map(|it| format!("{it:02x}")));
     holder.ask(&format!("name {name}"));
     holder.ask("call cuMemAlloc_v2 3 out 0x40000000");

@@ -31,10 +31,6 @@ fn start(cuda: &str, why: &str, more: &str) -> (Site, Running) {
     (site, daemon)
 }
 
-fn wait_for_probes(daemon: &Running, process: &Puppet) {
-    daemon.wait_for_log(&format!("({}), attached", process.pid()));
-}
-
 fn about(records: Vec<Value>, kind: &str, process: &Puppet) -> Vec<Value> {
     let is_wanted = |it: &Value| it["kind"] == kind && it["process"]["pid"] == process.pid();
     records.into_iter().filter(is_wanted).collect()
@@ -66,8 +62,8 @@ fn a_hundred_reloads_under_load_with_a_sink_down_lose_nothing_and_leak_nothing()
     let (site, daemon) = start(EXACT, "", &more(0));
     let mut job = Puppet::start("job", &format!("--cpu {} --paused", cpus()[0]));
     let mut caller = Puppet::caller_of(&[&sim("libcuda.so.1")]);
-    wait_for_probes(&daemon, &job);
-    wait_for_probes(&daemon, &caller);
+    daemon.wait_for_probes(job.pid());
+    daemon.wait_for_probes(caller.pid());
     job.ask("go");
     caller.ask("call cuMemAlloc_v2 10 out 1024");
     eventually(|| about(site.sent(), "cuda_call", &caller).pop()).unwrap();
@@ -127,7 +123,7 @@ fn a_baseline_outlives_a_reload_and_is_judged_by_the_new_settings() {
     let (site, daemon) = start("", "slowdown_ratio = 100.0", "");
     let options = format!("--cpu {} --print-steps --paused --host-us 10000", cpus()[0]);
     let mut job = Puppet::start("job", &options);
-    wait_for_probes(&daemon, &job);
+    daemon.wait_for_probes(job.pid());
     job.tell("go");
     job.wait_for_step(200);
     // The job is slow from before the reload, so only the old baseline can tell.
@@ -148,7 +144,7 @@ fn the_budget_and_the_choice_of_processes_apply_and_built_in_keys_wait_for_a_res
     let (site, daemon) = start(&format!("{EXACT}\nexclude.comm = 'late'"), "", "");
     let late = Puppet::start("job", "--name late --paused");
     let hot = Puppet::start("job", "--launches 500 --host-us 10000 --kernel-us 1");
-    wait_for_probes(&daemon, &hot);
+    daemon.wait_for_probes(hot.pid());
     eventually(|| (about(site.sent(), "cuda_calls", &hot).len() > 2).then_some(())).unwrap();
     let log = daemon.log();
     assert!(
@@ -161,7 +157,7 @@ fn the_budget_and_the_choice_of_processes_apply_and_built_in_keys_wait_for_a_res
     daemon.wait_for_log("until a restart: sources.cuda.slow_call");
     daemon.wait_for_log(&format!("job ({}) is now left out", hot.pid()));
     daemon.wait_for_log("sampling cuLaunchKernel");
-    wait_for_probes(&daemon, &late);
+    daemon.wait_for_probes(late.pid());
 
     configure(&site, EXACT, "", "");
     daemon.reload();
@@ -181,7 +177,7 @@ fn a_memory_transform_that_a_reload_adds_knows_that_it_came_late() {
     let _alone = alone();
     let (site, daemon) = start(EXACT, "", "");
     let mut caller = Puppet::caller_of(&[&sim("libcuda.so.1")]);
-    wait_for_probes(&daemon, &caller);
+    daemon.wait_for_probes(caller.pid());
     caller.ask("call cuMemAlloc_v2 1 out 4096");
     eventually(|| about(site.sent(), "cuda_call", &caller).pop()).unwrap();
     let second = "[transforms.second]\ntype = 'memory'\ninputs = ['stacks']\n\

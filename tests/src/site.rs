@@ -234,6 +234,11 @@ impl Running {
             .unwrap_or_else(|| panic!("no `{text}` in:\n{}", self.log()));
     }
 
+    /// Waits until the first library of this process is probed.
+    pub fn wait_for_probes(&self, pid: u32) {
+        self.wait_for_log(&format!("({pid}), attached"));
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
